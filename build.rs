@@ -1,0 +1,3 @@
+//! Generates the protocol's messages.
+
+fn main() {}

@@ -1,0 +1,6 @@
+//! Hosts Nomad's plugins without Nomad.
+
+#[cfg(feature = "host")]
+pub mod config;
+pub mod schema;
+mod wire;

@@ -1,0 +1,1 @@
+//! A plugin's config schema.
