@@ -1,1 +1,3 @@
-//! Messages generated from `proto/`.
+//! Messages generated from `proto/`, in one module for each file.
+
+include!(concat!(env!("OUT_DIR"), "/proto/mod.rs"));
