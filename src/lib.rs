@@ -1,6 +1,10 @@
 //! Hosts Nomad's plugins without Nomad.
+#![allow(dead_code, unused_imports)]
 
 #[cfg(feature = "host")]
 pub mod config;
+pub mod model;
+pub mod plugin;
 pub mod schema;
+mod sys;
 mod wire;

@@ -1,0 +1,30 @@
+//! Plain data: what plugins report, and the node that it is merged into.
+
+mod attribute;
+mod device;
+mod driver;
+mod duration;
+mod event;
+mod machine;
+#[cfg(feature = "host")]
+mod node;
+mod plugin;
+mod process;
+mod stats;
+mod text;
+
+pub use attribute::{Attribute, Unit, UnknownUnit};
+pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
+pub use driver::{DriverFingerprint, DriverHealth, DriverInfo, TaskEvent};
+pub use duration::{DurationError, format_duration, parse_duration};
+pub use event::NodeEvent;
+pub use machine::{Core, Topology};
+#[cfg(feature = "host")]
+pub use node::Node;
+#[cfg(feature = "host")]
+pub(crate) use node::{Entry, Reported};
+pub use plugin::{PluginInfo, PluginKind, PluginState, PluginStatus};
+pub(crate) use process::ProcessId;
+pub use stats::{DeviceGroupStats, DeviceStats, Stat, StatObject, StatValue};
+pub use text::printable;
+pub(crate) use text::shorten;

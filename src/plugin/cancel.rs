@@ -1,0 +1,43 @@
+//! Cancelling a call that waits.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded, never};
+
+/// Tells a call that waits by design to give up. Clones share their fate.
+#[derive(Clone, Debug)]
+pub struct Cancel(Receiver<()>);
+
+/// Cancels its [`Cancel`] when it is dropped.
+#[derive(Debug)]
+pub struct Canceller {
+    _sender: Sender<()>,
+}
+
+impl Cancel {
+    /// A token, and what cancels it.
+    pub fn new() -> (Canceller, Self) {
+        let (sender, receiver) = bounded(0);
+        (Canceller { _sender: sender }, Self(receiver))
+    }
+
+    /// A token that is never cancelled.
+    pub fn never() -> Self {
+        Self(never())
+    }
+
+    /// Whether it has been cancelled.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.try_recv() == Err(TryRecvError::Disconnected)
+    }
+
+    /// Waits for at most `timeout`, and says whether it has been cancelled.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        self.0.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected)
+    }
+
+    /// A channel for `select!`. It carries nothing, and disconnects on cancellation.
+    pub fn channel(&self) -> &Receiver<()> {
+        &self.0
+    }
+}

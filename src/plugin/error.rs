@@ -1,0 +1,106 @@
+//! The error of a call to a plugin.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// What a caller may want to tell apart in a [`PluginError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request or the config is wrong.
+    InvalidArgument,
+    /// The driver does not know the task.
+    TaskNotFound,
+    /// The plugin does not have the ability.
+    NotSupported,
+    /// The device plugin is switched off.
+    Disabled,
+    /// The plugin has died, or cannot be reached.
+    Unavailable,
+    /// The plugin did not answer in time.
+    TimedOut,
+    /// The caller gave up.
+    Cancelled,
+    /// Anything else.
+    Other,
+}
+
+/// The error of a call to a plugin, in-process or not.
+#[derive(Clone, Debug)]
+pub struct PluginError {
+    kind: ErrorKind,
+    message: String,
+    recoverable: bool,
+    cause: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+impl PluginError {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), recoverable: false, cause: None }
+    }
+
+    /// An error of no special kind.
+    pub fn other(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Other, message)
+    }
+
+    /// A wrong request or config.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    /// What a device plugin's fingerprint returns to say that it is switched off.
+    pub fn disabled() -> Self {
+        // Hosts know it by this text alone.
+        Self::new(ErrorKind::Disabled, "device is not enabled")
+    }
+
+    /// Marks it as worth another try.
+    #[must_use]
+    pub fn recoverable(mut self) -> Self {
+        self.recoverable = true;
+        self
+    }
+
+    /// Keeps `cause` as its source. Only the message crosses to another process.
+    #[must_use]
+    pub fn caused_by(mut self, cause: impl Error + Send + Sync + 'static) -> Self {
+        self.cause = Some(Arc::new(cause));
+        self
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether another try may succeed.
+    pub fn is_recoverable(&self) -> bool {
+        self.recoverable
+    }
+
+    /// The message as the plugin gave it. `Display` escapes its control characters.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl fmt::Display for PluginError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&crate::model::printable(&self.message))
+    }
+}
+
+impl Error for PluginError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+impl From<io::Error> for PluginError {
+    fn from(cause: io::Error) -> Self {
+        Self::other(cause.to_string()).caused_by(cause)
+    }
+}

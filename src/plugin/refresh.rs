@@ -1,0 +1,88 @@
+//! When a plugin is asked again, and the loop that asks it.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvError, after, never, select};
+
+use super::{Cancel, PluginError};
+
+/// No period is shorter, so that a zero does not spin.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
+
+/// When to fingerprint a plugin again, after the first time.
+#[derive(Clone, Debug)]
+pub struct Refresh {
+    period: Option<Duration>,
+    bell: Option<Receiver<()>>,
+}
+
+impl Default for Refresh {
+    fn default() -> Self {
+        Self::every(Duration::from_secs(30))
+    }
+}
+
+impl Refresh {
+    /// Each `period`, counted from the end of the last fingerprint.
+    pub fn every(period: Duration) -> Self {
+        Self { period: Some(period.max(SHORTEST_PERIOD)), bell: None }
+    }
+
+    /// Whenever `bell` carries a message.
+    pub fn on(bell: Receiver<()>) -> Self {
+        Self { period: None, bell: Some(bell) }
+    }
+
+    /// Also whenever `bell` carries a message.
+    #[must_use]
+    pub fn or_on(self, bell: Receiver<()>) -> Self {
+        Self { bell: Some(bell), ..self }
+    }
+}
+
+/// A [`Refresh`] as two channels for a `select!`. It is due at once.
+pub(crate) struct Schedule {
+    period: Option<Duration>,
+    pub(crate) timer: Receiver<Instant>,
+    pub(crate) bell: Receiver<()>,
+}
+
+impl Schedule {
+    pub(crate) fn new(refresh: Refresh) -> Self {
+        let bell = refresh.bell.unwrap_or_else(never);
+        Self { period: refresh.period, timer: after(Duration::ZERO), bell }
+    }
+
+    /// Takes what the bell gave, and makes the timer due.
+    pub(crate) fn rang(&mut self, ring: Result<(), RecvError>) {
+        match ring {
+            // One answer serves all the rings so far.
+            Ok(()) => self.bell.try_iter().take(self.bell.len()).for_each(drop),
+            Err(RecvError) => return self.bell = never(),
+        }
+        self.timer = after(Duration::ZERO);
+    }
+
+    /// Starts the next period.
+    pub(crate) fn rewind(&mut self) {
+        self.timer = self.period.map_or_else(never, after);
+    }
+
+    /// Runs `turn` whenever it is due, until that fails or `cancel` is cancelled.
+    pub(crate) fn run(
+        mut self,
+        cancel: &Cancel,
+        mut turn: impl FnMut() -> Result<(), PluginError>,
+    ) -> Result<(), PluginError> {
+        loop {
+            select! {
+                recv(cancel.channel()) -> _ => return Ok(()),
+                recv(self.bell) -> ring => self.rang(ring),
+                recv(self.timer) -> _ => {
+                    turn()?;
+                    self.rewind();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Files and directories that are their owner's alone, and their safe removal.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+/// Makes `path` a directory that only this user can enter. Its parent must exist.
+///
+/// What is there already must be a real directory of this user's, since the parent may be one
+/// that anyone can write to.
+pub(crate) fn private_dir(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        other => return other,
+    }
+    let found = fs::symlink_metadata(path)?;
+    if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
+        let message = "it is not a directory of this user's";
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
+    }
+    if found.mode() & 0o077 != 0 {
+        fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    }
+    Ok(())
+}
+
+/// Opens a file that only this user can read, for reading and writing, and creates it if need be.
+pub(crate) fn private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// The mount points at or under `path`, in the order in which they were mounted.
+pub(crate) fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let path = fs::canonicalize(path)?;
+    let table = fs::read("/proc/self/mountinfo")?;
+    let points = table.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
+    Ok(points.map(unescape).filter(|point| point.starts_with(&path)).collect())
+}
+
+/// The kernel writes a space, a tab, a newline and a backslash in a path as `\` and three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(field.len());
+    while let [first, rest @ ..] = field {
+        let digits = rest.get(..3).filter(|_| *first == b'\\').and_then(|octal| str::from_utf8(octal).ok());
+        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.push(escaped.unwrap_or(*first));
+        field = if escaped.is_some() { &rest[3..] } else { rest };
+    }
+    OsString::from_vec(bytes).into()
+}
+
+/// Removes a directory and all in it, unless something is mounted there. One that is gone is no error.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {}
+        _ => return Ok(()),
+    }
+    match mounts_under(path)?.first() {
+        Some(point) => Err(io::Error::new(io::ErrorKind::ResourceBusy, format!("{point:?} is still mounted"))),
+        None => fs::remove_dir_all(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mount_points_are_unescaped() {
+        assert_eq!(unescape(br"/a\040b\134c"), Path::new(r"/a b\c"));
+    }
+
+    #[test]
+    fn a_link_is_no_private_directory() {
+        let dir = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink(dir.path(), dir.path().join("link")).unwrap();
+        assert!(private_dir(&dir.path().join("link")).is_err());
+    }
+}

@@ -1,0 +1,30 @@
+//! Linux: processes, files and facts about the machine.
+
+pub(crate) mod files;
+#[cfg(feature = "host")]
+pub(crate) mod machine;
+#[cfg(feature = "host")]
+pub(crate) mod process;
+#[cfg(feature = "host")]
+pub(crate) mod socket;
+#[cfg(feature = "host")]
+pub(crate) mod spawn;
+#[cfg(feature = "host")]
+pub(crate) mod tail;
+pub(crate) mod thread;
+#[cfg(feature = "host")]
+pub(crate) mod watcher;
+
+use std::hash::{BuildHasher, Hasher, RandomState};
+
+/// A number for ids and jitter, not for secrets.
+pub(crate) fn random() -> u64 {
+    RandomState::new().build_hasher().finish()
+}
+
+/// A random UUID in its usual spelling.
+#[cfg(feature = "host")]
+pub(crate) fn uuid() -> String {
+    let hex = format!("{:016x}{:016x}", random(), random());
+    format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+}
