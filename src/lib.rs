@@ -3,6 +3,9 @@
 
 #[cfg(feature = "host")]
 pub mod config;
+#[cfg(feature = "tasks")]
+#[doc(hidden)]
+pub mod keeper;
 pub mod model;
 pub mod plugin;
 pub mod schema;

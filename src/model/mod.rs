@@ -3,7 +3,6 @@
 mod attribute;
 mod device;
 mod driver;
-mod duration;
 mod event;
 mod machine;
 #[cfg(feature = "host")]
@@ -11,12 +10,13 @@ mod node;
 mod plugin;
 mod process;
 mod stats;
+mod task;
 mod text;
+mod time;
 
 pub use attribute::{Attribute, Unit, UnknownUnit};
 pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
 pub use driver::{DriverFingerprint, DriverHealth, DriverInfo, TaskEvent};
-pub use duration::{DurationError, format_duration, parse_duration};
 pub use event::NodeEvent;
 pub use machine::{Core, Topology};
 #[cfg(feature = "host")]
@@ -26,5 +26,7 @@ pub(crate) use node::{Entry, Reported};
 pub use plugin::{PluginInfo, PluginKind, PluginState, PluginStatus};
 pub(crate) use process::ProcessId;
 pub use stats::{DeviceGroupStats, DeviceStats, Stat, StatObject, StatValue};
+pub use task::*;
 pub use text::printable;
 pub(crate) use text::shorten;
+pub use time::{DurationError, format_duration, format_time, parse_duration};

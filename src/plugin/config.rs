@@ -120,7 +120,8 @@ mod tests {
     fn takes_what_hosts_send() {
         let sent = serde_json::json!({"ratio": "0.1", "whole": 2, "name": null, "nested": ["0.3"]});
         let config: Config = decode(&rmp_serde::to_vec(&sent).unwrap()).unwrap();
-        let expected = Config { ratio: 0.1, whole: 2.0, name: String::new(), nested: vec![Some(0.3)] };
+        let expected =
+            Config { ratio: 0.1, whole: 2.0, name: String::new(), nested: vec![Some(0.3)] };
         assert_eq!(config, expected);
         assert_eq!(decode::<Config>(&[]).unwrap(), Config::default());
         decode::<()>(&[]).unwrap();

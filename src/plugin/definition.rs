@@ -100,7 +100,11 @@ impl Plugin {
     }
 
     /// Constructs it from a config in msgpack. A panic is an error.
-    pub(crate) fn construct(&self, config: &[u8], context: &Context) -> Result<Instance, PluginError> {
+    pub(crate) fn construct(
+        &self,
+        config: &[u8],
+        context: &Context,
+    ) -> Result<Instance, PluginError> {
         Guard::new().call(|| (self.constructor)(config, context))
     }
 }
@@ -110,4 +114,3 @@ impl fmt::Debug for Plugin {
         f.debug_struct("Plugin").field("info", &self.info).finish_non_exhaustive()
     }
 }
-

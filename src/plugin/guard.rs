@@ -21,7 +21,10 @@ impl Guard {
 
     /// Runs `call`, unless the plugin has ended. After a panic the value is never called again,
     /// which is why its unwind safety does not matter.
-    pub(crate) fn call<T>(&self, call: impl FnOnce() -> Result<T, PluginError>) -> Result<T, PluginError> {
+    pub(crate) fn call<T>(
+        &self,
+        call: impl FnOnce() -> Result<T, PluginError>,
+    ) -> Result<T, PluginError> {
         if let Some(error) = self.ended.get() {
             return Err(error.clone());
         }
@@ -43,6 +46,7 @@ impl Guard {
 
     /// Makes every later call fail, as calls to a stopped process do.
     pub(crate) fn close(&self) {
-        let _ = self.ended.set(PluginError::new(ErrorKind::Unavailable, "the plugin has been stopped"));
+        let _ =
+            self.ended.set(PluginError::new(ErrorKind::Unavailable, "the plugin has been stopped"));
     }
 }

@@ -7,7 +7,6 @@
 mod cancel;
 pub(crate) mod config;
 mod context;
-mod definition;
 mod device;
 mod driver;
 mod error;
@@ -16,8 +15,6 @@ mod refresh;
 
 pub use cancel::{Cancel, Canceller};
 pub use context::Context;
-pub(crate) use definition::Instance;
-pub use definition::{API_VERSION, Plugin};
 pub use device::DevicePlugin;
 pub use driver::*;
 pub use error::{ErrorKind, PluginError};

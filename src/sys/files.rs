@@ -36,7 +36,9 @@ pub(crate) fn private_file(path: &Path) -> io::Result<File> {
 pub(crate) fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
     let path = fs::canonicalize(path)?;
     let table = fs::read("/proc/self/mountinfo")?;
-    let points = table.split(|&byte| byte == b'\n').filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
+    let points = table
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
     Ok(points.map(unescape).filter(|point| point.starts_with(&path)).collect())
 }
 
@@ -44,7 +46,8 @@ pub(crate) fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     while let [first, rest @ ..] = field {
-        let digits = rest.get(..3).filter(|_| *first == b'\\').and_then(|octal| str::from_utf8(octal).ok());
+        let digits =
+            rest.get(..3).filter(|_| *first == b'\\').and_then(|octal| str::from_utf8(octal).ok());
         let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
         bytes.push(escaped.unwrap_or(*first));
         field = if escaped.is_some() { &rest[3..] } else { rest };
@@ -59,7 +62,9 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
         _ => return Ok(()),
     }
     match mounts_under(path)?.first() {
-        Some(point) => Err(io::Error::new(io::ErrorKind::ResourceBusy, format!("{point:?} is still mounted"))),
+        Some(point) => {
+            Err(io::Error::new(io::ErrorKind::ResourceBusy, format!("{point:?} is still mounted")))
+        }
         None => fs::remove_dir_all(path),
     }
 }

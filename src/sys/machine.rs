@@ -16,13 +16,15 @@ pub(crate) fn topology() -> Topology {
     }
     let row = |node| read(&format!("node/node{node}/distance"));
     let rows: String = nodes.iter().map(row).collect();
-    let mut distances: Vec<u32> = rows.split_whitespace().filter_map(|cost| cost.parse().ok()).collect();
+    let mut distances: Vec<u32> =
+        rows.split_whitespace().filter_map(|cost| cost.parse().ok()).collect();
     // Too few distances panic a Go plugin.
     if distances.len() != nodes.len().pow(2) {
         let costs = |from| nodes.iter().map(move |to| if from == to { 10 } else { 20 });
         distances = nodes.iter().flat_map(costs).collect();
     }
-    let members = |&node| id_list(&format!("node/node{node}/cpulist")).into_iter().map(move |id| (id, node));
+    let members =
+        |&node| id_list(&format!("node/node{node}/cpulist")).into_iter().map(move |id| (id, node));
     let node_of: BTreeMap<u32, u32> = nodes.iter().flat_map(members).collect();
     let mut ids = id_list("cpu/online");
     if ids.is_empty() {

@@ -171,7 +171,9 @@ mod tests {
     fn a_stranger_with_the_pid_is_not_found() {
         let ours = Process::of_child(std::process::id()).unwrap().id;
         assert!(Process::find(&ours).is_some());
-        assert!(Process::find(&ProcessId { start_time: ours.start_time + 1, ..ours.clone() }).is_none());
+        assert!(
+            Process::find(&ProcessId { start_time: ours.start_time + 1, ..ours.clone() }).is_none()
+        );
         assert!(Process::find(&ProcessId { boot_id: "another".into(), ..ours }).is_none());
     }
 

@@ -27,7 +27,8 @@ pub(crate) fn detach(command: &mut Command) -> &mut Command {
 /// Marking, and not closing, spares the pipe on which `std` reports a failed exec.
 fn close_on_exec_above_stderr(most: i32) {
     // SAFETY: the call takes no pointer, and only sets a flag on descriptors.
-    let done = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    let done =
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
     if done != 0 {
         // Before Linux 5.11.
         for descriptor in 3..most {
@@ -45,7 +46,11 @@ pub(crate) fn sign(command: &mut Command, file: File) -> &mut Command {
     // SAFETY: between fork and exec the closure makes only system calls, on a stack buffer.
     unsafe {
         command.pre_exec(move || {
-            let stat = rustix::fs::open(c"/proc/self/stat", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+            let stat = rustix::fs::open(
+                c"/proc/self/stat",
+                OFlags::RDONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?;
             let mut text = [0; 1024];
             let length = rustix::io::read(&stat, &mut text)?;
             if rustix::io::write(&file, &text[..length])? < length {
@@ -64,7 +69,11 @@ pub(crate) fn tie_to_this_thread(command: &mut Command) -> &mut Command {
         command.pre_exec(move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             // The parent may have died just before the call.
-            if getppid() == Some(parent) { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ESRCH)) }
+            if getppid() == Some(parent) {
+                Ok(())
+            } else {
+                Err(io::Error::from_raw_os_error(libc::ESRCH))
+            }
         })
     }
 }

@@ -59,7 +59,8 @@ impl Tail {
 
     /// Loses a line that is written between the look and the cut, so it is the second choice.
     fn truncate(&mut self) {
-        let unread = self.file.metadata().map_or(0, |found| found.len().saturating_sub(self.position));
+        let unread =
+            self.file.metadata().map_or(0, |found| found.len().saturating_sub(self.position));
         // A writer that is never caught up with must not fill the disk either.
         let due = self.position >= if unread == 0 { TRUNCATE_AT } else { 16 * TRUNCATE_AT };
         if due && self.file.set_len(0).is_ok() {

@@ -67,7 +67,9 @@ struct Watched {
 
 impl Watcher {
     pub(crate) fn start() -> io::Result<Self> {
-        Self::start_with(inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok())
+        Self::start_with(
+            inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok(),
+        )
     }
 
     fn start_with(inotify: Option<OwnedFd>) -> io::Result<Self> {
@@ -84,7 +86,12 @@ impl Watcher {
     }
 
     /// Watches `process` for its exit, and calls `drain` when one of `files` grows.
-    pub(crate) fn watch(&self, process: Arc<Process>, files: Vec<PathBuf>, drain: Drain) -> io::Result<Watch> {
+    pub(crate) fn watch(
+        &self,
+        process: Arc<Process>,
+        files: Vec<PathBuf>,
+        drain: Drain,
+    ) -> io::Result<Watch> {
         let (running, exited) = bounded(0);
         let mut table = lock(&self.shared.table);
         table.issued += 1;
@@ -121,7 +128,9 @@ impl Drop for Watch {
             }
             *key != self.key
         });
-        if let Some(pidfd) = table.watched.remove(&self.key).as_ref().and_then(|it| it.process.pidfd()) {
+        if let Some(pidfd) =
+            table.watched.remove(&self.key).as_ref().and_then(|it| it.process.pidfd())
+        {
             let _ = epoll::delete(&self.shared.epoll, pidfd);
         }
     }
@@ -136,10 +145,16 @@ impl Shared {
         let mut events = Vec::with_capacity(64);
         while !self.stopping.load(Ordering::Acquire) {
             let next = lock(&self.table).due.values().min().copied();
-            let limit = next.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+            let limit = next.and_then(|at| {
+                Timespec::try_from(at.saturating_duration_since(Instant::now())).ok()
+            });
             events.clear();
             // A signal's interruption is just another turn.
-            let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), limit.as_ref());
+            let _ = epoll::wait(
+                &self.epoll,
+                rustix::buffer::spare_capacity(&mut events),
+                limit.as_ref(),
+            );
             for key in self.ready(&events) {
                 self.look(key);
             }
@@ -150,7 +165,8 @@ impl Shared {
     fn ready(&self, events: &[epoll::Event]) -> Vec<u64> {
         let mut table = lock(&self.table);
         let now = Instant::now();
-        let mut keys: Vec<_> = table.due.extract_if(|_, at| *at <= now).map(|(key, _)| key).collect();
+        let mut keys: Vec<_> =
+            table.due.extract_if(|_, at| *at <= now).map(|(key, _)| key).collect();
         for event in events {
             match (event.data.u64(), &self.inotify) {
                 (WAKE, _) => drop(rustix::io::read(&self.wake, &mut [0; 8])),
@@ -170,7 +186,9 @@ impl Shared {
     }
 
     fn look(&self, key: u64) {
-        let Some(drain) = lock(&self.table).watched.get(&key).map(|it| it.drain.clone()) else { return };
+        let Some(drain) = lock(&self.table).watched.get(&key).map(|it| it.drain.clone()) else {
+            return;
+        };
         // A watch fires once, and stays unarmed while its reader is busy or holds back, so a flood
         // of writes costs nothing. What was written before it is armed again is read after.
         let again = drain().or_else(|| if self.arm(key) { drain() } else { Some(LOOK_PERIOD) });
@@ -186,9 +204,12 @@ impl Shared {
     /// Asks to be told of the next write to the key's files, and says whether that worked.
     fn arm(&self, key: u64) -> bool {
         let Table { watched, armed, .. } = &mut *lock(&self.table);
-        let (Some(inotify), Some(watched)) = (&self.inotify, watched.get(&key)) else { return false };
+        let (Some(inotify), Some(watched)) = (&self.inotify, watched.get(&key)) else {
+            return false;
+        };
         let once = inotify::WatchFlags::MODIFY | inotify::WatchFlags::ONESHOT;
-        let mut arm = |file| inotify::add_watch(inotify, file, once).map(|watch| armed.insert(watch, key));
+        let mut arm =
+            |file| inotify::add_watch(inotify, file, once).map(|watch| armed.insert(watch, key));
         watched.files.iter().all(|file| arm(file).is_ok())
     }
 }
@@ -208,8 +229,10 @@ mod tests {
             let process = Arc::new(if old { process.without_pidfd() } else { process });
             let (sizes, seen) = crossbeam_channel::unbounded();
             let path = file.path().to_owned();
-            let drain = move || sizes.send(path.metadata().map_or(0, |found| found.len())).ok().and(None);
-            let watch = watcher.watch(process, vec![file.path().to_owned()], Arc::new(drain)).unwrap();
+            let drain =
+                move || sizes.send(path.metadata().map_or(0, |found| found.len())).ok().and(None);
+            let watch =
+                watcher.watch(process, vec![file.path().to_owned()], Arc::new(drain)).unwrap();
 
             for size in 1..=3 {
                 io::Write::write_all(&mut file.as_file(), b"x").unwrap();

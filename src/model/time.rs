@@ -1,10 +1,12 @@
-//! Durations as Go writes them.
+//! Durations and times as Go writes them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Text that is not a duration.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0:?} is not a duration: write a number that is not negative and a unit, such as \"500ms\", \"5s\" or \"1h30m\"")]
+#[error(
+    "{0:?} is not a duration: write a number that is not negative and a unit, such as \"500ms\", \"5s\" or \"1h30m\""
+)]
 pub struct DurationError(String);
 
 /// Reads a duration such as `1m30s` or `0`.
@@ -25,6 +27,12 @@ pub fn format_duration(duration: Duration) -> String {
     go_duration::GoDuration::from(nanos).to_string()
 }
 
+/// Writes a time in RFC 3339, in UTC. One outside the years 1970 to 9999 becomes the nearest inside.
+pub fn format_time(time: SystemTime) -> String {
+    let last = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339(time.clamp(UNIX_EPOCH, last)).to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -34,7 +42,9 @@ mod tests {
         for (text, millis) in [("0", 0), ("1.5s", 1500), ("1m30s", 90_000), ("+5ms", 5)] {
             assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis), "{text}");
         }
-        for text in ["", "5", "5 s", "5sx", "-1s", "soon", "9999999999h", "99999999999999999999999s"] {
+        for text in
+            ["", "5", "5 s", "5sx", "-1s", "soon", "9999999999h", "99999999999999999999999s"]
+        {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

@@ -1,0 +1,3 @@
+//! Keeps a task.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Tasks, as drivers see them.
