@@ -10,4 +10,6 @@ pub mod model;
 pub mod plugin;
 pub mod schema;
 mod sys;
+#[cfg(feature = "tasks")]
+pub mod task;
 mod wire;

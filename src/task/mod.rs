@@ -1,0 +1,5 @@
+//! Runs tasks through drivers.
+
+mod job;
+
+pub use job::*;
