@@ -11,6 +11,8 @@ pub(crate) mod socket;
 pub(crate) mod spawn;
 #[cfg(feature = "host")]
 pub(crate) mod tail;
+#[cfg(feature = "tasks")]
+pub(crate) mod task;
 pub(crate) mod thread;
 #[cfg(feature = "host")]
 pub(crate) mod watcher;
