@@ -1,13 +1,56 @@
-//! The task driver's trait.
+//! The task driver's traits.
 
+mod context;
 mod guarded;
+mod handle;
 
+use std::sync::Arc;
+
+pub use context::TaskContext;
 pub(crate) use guarded::GuardedDriver;
+pub use handle::{ExecSession, Started, TaskHandle};
 
-use super::{PluginError, Refresh};
-use crate::model::DriverFingerprint;
+use super::{Cancel, ErrorKind, PluginError, Refresh};
+use crate::model::{
+    Capabilities, CreatedResources, DriverFingerprint, NetworkIsolation, StoredHandle, TaskConfig,
+    TaskNetwork,
+};
 
-/// Runs tasks.
+/// Runs tasks: in this process, or as the near end of a plugin in another.
+///
+/// A useful driver has [`fingerprint`](Self::fingerprint), [`task_schema`](Self::task_schema),
+/// [`start`](Self::start) and [`open`](Self::open). What it leaves out does nothing, or fails
+/// with [`ErrorKind::NotSupported`]. Any method may be called from several threads at once.
+///
+/// # One run of a task
+///
+/// [`validate`](Self::validate), [`prestart`](Self::prestart), [`start`](Self::start); the host
+/// stores the handle and [waits](TaskHandle::wait); it stores the exit result and
+/// [destroys](TaskHandle::destroy) the run. A restart does it all again under a new id. When the
+/// task is gone for good, [`cleanup`](Self::cleanup).
+///
+/// Nomad's protocol has only some of these calls. A driver that is served validates, prestarts
+/// and starts within `StartTask`, and cleans up within `DestroyTask`. A driver in another process
+/// is validated by its schema alone, and cannot update limits.
+///
+/// # Who makes what
+///
+/// - **Directories** are the host's: `alloc/{logs,tmp,data}` and `NAME/{local,secrets,private,tmp}`
+///   under [`TaskConfig::alloc_dir`]. They exist before `prestart`, and outlast `destroy`. For
+///   [`Chroot`](crate::model::FsIsolation::Chroot), Nomad also fills the task's directory with
+///   system files; the built-in drivers mount their own, and need none.
+/// - **FIFOs** at [`TaskConfig::stdout_path`] and [`TaskConfig::stderr_path`] are the host's. A
+///   process that outlives the host reads them from before `start`. The driver opens them for
+///   writing, and closes them when the task has ended.
+/// - **Cgroups** are the driver's, except that a host may make one first and name it in
+///   [`cpuset_cgroup`](crate::model::LinuxResources::cpuset_cgroup). The host removes that one.
+///
+/// # What survives
+///
+/// A task outlives its handle, its driver and its host: dropping them stops nothing. The host
+/// keeps the [`StoredHandle`] and the [`CreatedResources`], and nothing else of the driver's. A
+/// call that fails with [`ErrorKind::Unavailable`] says nothing about the task: get the driver
+/// again, [`open`](Self::open) the task, and go on.
 pub trait Driver: Send + Sync {
     /// Whether it can run tasks now, and its attributes. Only a change is reported.
     fn fingerprint(&self) -> Result<DriverFingerprint, PluginError>;
@@ -30,4 +73,81 @@ pub trait Driver: Send + Sync {
     fn shutdown(&self) -> Result<(), PluginError> {
         Ok(())
     }
+
+    /// What it can do.
+    fn capabilities(&self) -> Result<Capabilities, PluginError> {
+        Ok(Capabilities::default())
+    }
+
+    /// Refuses a task for what its schema cannot say. It changes nothing, and the task's
+    /// directories need not exist.
+    fn validate(&self, _task: &TaskConfig) -> Result<(), PluginError> {
+        Ok(())
+    }
+
+    /// Does the slow preparation, such as pulling an image.
+    ///
+    /// It adds what it makes to `created` as it goes, so the host has that even when it fails.
+    /// The network that it returns is provisional: the host puts it in the task's environment.
+    fn prestart(
+        &self,
+        _task: &TaskContext,
+        _created: &mut CreatedResources,
+        _cancel: &Cancel,
+    ) -> Result<Option<TaskNetwork>, PluginError> {
+        Ok(None)
+    }
+
+    /// Starts the task. If it fails, nothing runs; only a
+    /// [recoverable](PluginError::recoverable) failure is tried again.
+    fn start(&self, _task: &TaskContext, _cancel: &Cancel) -> Result<Started, PluginError> {
+        Err(not_supported("starting tasks"))
+    }
+
+    /// Finds a task again, be it running or ended, until it is destroyed. Opening a task twice
+    /// is harmless. An error other than [`ErrorKind::Unavailable`] means that the task is lost.
+    fn open(&self, _stored: &StoredHandle) -> Result<Arc<dyn TaskHandle>, PluginError> {
+        Err(not_supported("recovering tasks"))
+    }
+
+    /// Destroys by force what is left of a task that [`open`](Self::open) could not recover.
+    /// Success does not mean that the task was found.
+    fn abandon(&self, _stored: &StoredHandle) -> Result<(), PluginError> {
+        Ok(())
+    }
+
+    /// Removes what [`prestart`](Self::prestart) made, and takes each thing out of `created`.
+    ///
+    /// What is gone already is no error. The host skips the call when `created` is empty, and
+    /// after a [recoverable](PluginError::recoverable) error calls again with what remains.
+    fn cleanup(
+        &self,
+        _task: &TaskConfig,
+        _created: &mut CreatedResources,
+    ) -> Result<(), PluginError> {
+        Ok(())
+    }
+
+    /// Makes the network that an allocation's tasks share, if the driver
+    /// [must](Capabilities::must_create_network). The flag is false if it was there already.
+    fn create_network(
+        &self,
+        _alloc_id: &str,
+        _hostname: &str,
+    ) -> Result<(NetworkIsolation, bool), PluginError> {
+        Err(not_supported("creating networks"))
+    }
+
+    /// Removes what [`create_network`](Self::create_network) made.
+    fn destroy_network(
+        &self,
+        _alloc_id: &str,
+        _network: &NetworkIsolation,
+    ) -> Result<(), PluginError> {
+        Err(not_supported("destroying networks"))
+    }
+}
+
+fn not_supported(what: &str) -> PluginError {
+    PluginError::new(ErrorKind::NotSupported, format!("the driver does not support {what}"))
 }

@@ -1,1 +1,0 @@
-//! Tasks, as drivers see them.

@@ -1,0 +1,73 @@
+//! A task's network.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Whose network a task is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NetworkMode {
+    /// The host's.
+    #[default]
+    Host,
+    /// One that its group shares.
+    Group,
+    /// Its own.
+    Task,
+    /// None at all.
+    None,
+}
+
+/// A network for tasks to join.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NetworkIsolation {
+    /// Whose it is.
+    pub mode: NetworkMode,
+    /// The path of its namespace.
+    pub path: String,
+    /// What the driver that made it wants to be told again.
+    pub labels: BTreeMap<String, String>,
+    /// A line for the task's `/etc/hosts`.
+    pub hosts: Option<HostsEntry>,
+}
+
+/// A task's own name and address.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HostsEntry {
+    /// The name.
+    pub hostname: String,
+    /// The address.
+    pub address: String,
+}
+
+/// The lines of a task's `/etc/resolv.conf`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DnsConfig {
+    /// Name servers.
+    pub servers: Vec<String>,
+    /// Search domains.
+    pub searches: Vec<String>,
+    /// Resolver options.
+    pub options: Vec<String>,
+}
+
+/// Where a driver says that a task can be reached.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TaskNetwork {
+    /// The port inside the task, by label.
+    pub port_map: BTreeMap<String, i32>,
+    /// The task's address. It may be empty.
+    pub address: String,
+    /// Whether services should advertise that address, and not the host's.
+    pub auto_advertise: bool,
+}
