@@ -1,0 +1,144 @@
+//! What an evaluation can see, what it may cost, and how it fails.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::ops::Range;
+
+use crate::schema::functions::{Function, STANDARD};
+use crate::schema::tree::Place;
+use crate::schema::value::Value;
+use crate::schema::{ConfigError, suggest};
+
+/// The variables and functions that an expression can name.
+pub(crate) trait Scope {
+    /// The value of `root` followed by the first few `steps`, and how many of them that took.
+    fn variable(&self, root: &str, steps: &[Step]) -> Result<(Cow<'_, Value>, usize), Failure>;
+
+    /// Tables of functions. The first to have a name wins.
+    fn functions(&self) -> &'static [&'static [Function]] {
+        &[STANDARD]
+    }
+
+    /// Answers in place of a listed function that needs more than its arguments.
+    fn call(&self, _name: &str, _args: &[Value]) -> Option<Result<Value, String>> {
+        None
+    }
+}
+
+/// `.name` or `[index]`.
+pub(crate) enum Step {
+    Attribute(String),
+    Index(Value),
+}
+
+impl Step {
+    pub(crate) fn key(&self) -> Result<String, String> {
+        match self {
+            Self::Attribute(name) => Ok(name.clone()),
+            Self::Index(index) => index.to_text(),
+        }
+    }
+
+    pub(super) fn follow<'v>(mut value: &'v Value, steps: &[Self]) -> Result<&'v Value, Failure> {
+        for step in steps {
+            let key = step.key()?;
+            value = match value {
+                Value::Map(map) => map.get(&key).ok_or_else(|| {
+                    let help = suggest(&key, map.keys().take(100).map(String::as_str));
+                    Failure::from(format!("the map has no key {key:?}")).with_help(help)
+                })?,
+                Value::List(items) => key
+                    .parse()
+                    .ok()
+                    .and_then(|index: usize| items.get(index))
+                    .ok_or_else(|| format!("a list of {} has no index {key:?}", items.len()))?,
+                other => return Err(other.expected("a list or a map").into()),
+            };
+        }
+        Ok(value)
+    }
+}
+
+/// What is left for one schema, config or job file to spend, in roughly the bytes that it makes.
+pub(crate) struct Budget(Cell<usize>);
+
+impl Budget {
+    pub(crate) const TOTAL: usize = 64 << 20;
+
+    pub(crate) fn spend(&self, cost: usize) -> Result<(), Failure> {
+        let left = self.0.get().checked_sub(cost);
+        self.0.set(left.unwrap_or(0));
+        left.map(drop).ok_or_else(|| Self::exceeded().into())
+    }
+
+    pub(crate) fn exceeded() -> String {
+        format!(
+            "evaluation passes the limit of {} MiB of values",
+            Self::TOTAL >> 20
+        )
+    }
+
+    /// Pays for parsing `source`: a syntax tree is many times its text.
+    pub(crate) fn spend_on_source(&self, source: &str) -> Result<(), Failure> {
+        self.spend(source.len().saturating_mul(64))
+    }
+
+    pub(crate) fn copy(&self, value: &Value) -> Result<Value, Failure> {
+        self.spend(value.weight()).map(|()| value.clone())
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(Cell::new(Self::TOTAL))
+    }
+}
+
+/// Why an expression has no value.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) message: String,
+    help: Option<String>,
+    /// The innermost expression at fault, in the text that was parsed.
+    pub(crate) span: Option<Range<usize>>,
+    pub(crate) unknown_variable: bool,
+}
+
+impl Failure {
+    pub(crate) fn unknown_variable(name: &str, help: String) -> Self {
+        Self {
+            unknown_variable: true,
+            ..Self::from(format!("unknown variable {name:?}")).with_help(help)
+        }
+    }
+
+    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    pub(crate) fn at(self, place: &Place) -> ConfigError {
+        let error = place.error(self.message);
+        match self.help {
+            Some(help) => error.with_help(help),
+            None => error,
+        }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self {
+            message,
+            help: None,
+            span: None,
+            unknown_variable: false,
+        }
+    }
+}
+
+impl From<&str> for Failure {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
+    }
+}

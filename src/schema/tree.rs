@@ -1,0 +1,190 @@
+//! Config as it was written: a tree whose parts know their place in a file.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::ConfigError;
+use super::value::Value;
+
+/// A file's name and text.
+pub(crate) struct Source {
+    pub(crate) path: PathBuf,
+    pub(crate) text: String,
+}
+
+/// A range of bytes in a file. The default is nowhere, for config that was built in code.
+#[derive(Clone, Default)]
+pub(crate) struct Place {
+    pub(super) source: Option<Arc<Source>>,
+    pub(super) span: Range<usize>,
+}
+
+impl Place {
+    pub(crate) fn new(source: &Arc<Source>, span: Range<usize>) -> Self {
+        let start = source.text.floor_char_boundary(span.start);
+        let end = source.text.ceil_char_boundary(span.end.max(start));
+        Self {
+            source: Some(Arc::clone(source)),
+            span: start..end,
+        }
+    }
+
+    pub(crate) fn error(&self, message: impl Into<String>) -> ConfigError {
+        ConfigError::new(message).at(self)
+    }
+
+    /// Both count from 1.
+    pub(super) fn line_and_column(&self) -> Option<(usize, usize)> {
+        let before = &self.source.as_ref()?.text[..self.span.start];
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        Some((before.matches('\n').count() + 1, line.chars().count() + 1))
+    }
+}
+
+/// `file:line:column`, or nothing.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.source, self.line_and_column()) {
+            (Some(source), Some((line, column))) => {
+                write!(f, "{}:{line}:{column}", source.path.display())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Place({self})")
+    }
+}
+
+/// A value and where it stands.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) kind: NodeKind,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum NodeKind {
+    /// Null, a bool, a number or a string.
+    Scalar(Value),
+    List(Vec<Node>),
+    /// Its keys are unique.
+    Object(Vec<Entry>),
+}
+
+/// A key, where the key stands, and its value.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) key: String,
+    pub(crate) place: Place,
+    pub(crate) value: Node,
+}
+
+impl Node {
+    /// An object in which a repeated key adds to a list, and replaces anything else.
+    pub(crate) fn object(entries: Vec<Entry>, place: Place) -> Self {
+        let mut merged: Vec<Entry> = Vec::with_capacity(entries.len());
+        let mut indexes: HashMap<String, usize> = HashMap::new();
+        for mut entry in entries {
+            let Some(&index) = indexes.get(&entry.key) else {
+                indexes.insert(entry.key.clone(), merged.len());
+                merged.push(entry);
+                continue;
+            };
+            match (&mut merged[index].value.kind, &mut entry.value.kind) {
+                (NodeKind::List(earlier), NodeKind::List(later)) => earlier.append(later),
+                _ => merged[index] = entry,
+            }
+        }
+        Self {
+            kind: NodeKind::Object(merged),
+            place,
+        }
+    }
+
+    /// A list of just this node, which is what a block is.
+    pub(crate) fn into_list(self) -> Self {
+        Self {
+            place: self.place.clone(),
+            kind: NodeKind::List(vec![self]),
+        }
+    }
+
+    /// `value`, with every part of it at `place`.
+    pub(crate) fn from_value(value: Value, place: &Place) -> Self {
+        let entry = |(key, value)| Entry {
+            key,
+            place: place.clone(),
+            value: Self::from_value(value, place),
+        };
+        let kind = match value {
+            Value::List(items) => NodeKind::List(
+                items
+                    .into_iter()
+                    .map(|item| Self::from_value(item, place))
+                    .collect(),
+            ),
+            Value::Map(map) => NodeKind::Object(map.into_iter().map(entry).collect()),
+            scalar => NodeKind::Scalar(scalar),
+        };
+        Self {
+            kind,
+            place: place.clone(),
+        }
+    }
+
+    /// The value as written, with no template evaluated.
+    pub(crate) fn to_value(&self) -> Value {
+        match &self.kind {
+            NodeKind::Scalar(value) => value.clone(),
+            NodeKind::List(items) => Value::List(items.iter().map(Self::to_value).collect()),
+            NodeKind::Object(entries) => Value::Map(
+                entries
+                    .iter()
+                    .map(|entry| (entry.key.clone(), entry.value.to_value()))
+                    .collect(),
+            ),
+        }
+    }
+
+    pub(crate) fn is_null(&self) -> bool {
+        matches!(self.kind, NodeKind::Scalar(Value::Null))
+    }
+
+    /// An object's entries, less JSON's comments. Anything else has none.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let entries = match &self.kind {
+            NodeKind::Object(entries) => entries.as_slice(),
+            _ => &[],
+        };
+        entries.iter().filter(|entry| entry.key != "//")
+    }
+
+    /// The bodies of the blocks that this value spells: an object, a list of objects, or null.
+    pub(crate) fn blocks(&self, name: &str) -> Result<&[Node], ConfigError> {
+        let blocks = match &self.kind {
+            NodeKind::Scalar(Value::Null) => &[],
+            NodeKind::List(items) => items.as_slice(),
+            _ => std::slice::from_ref(self),
+        };
+        match blocks
+            .iter()
+            .find(|block| !matches!(block.kind, NodeKind::Object(_)))
+        {
+            None => Ok(blocks),
+            Some(other) => {
+                let last = name.rsplit('.').next().unwrap_or(name);
+                let error = other
+                    .place
+                    .error(format!("{name}: {}", other.to_value().expected("a block")));
+                Err(error.with_help(format!("write `{last} {{ ... }}`")))
+            }
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The types of attributes, and conversion to them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use hcl::edit::expr::{Expression, ObjectKey};
+
+use super::error::quote;
+use super::eval;
+use super::value::Value;
+
+/// The type of an attribute. It prints as HCL writes it: `list(string)`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Type {
+    /// Text. A number or a bool is converted.
+    String,
+    /// An integer or a fraction. A string that holds one is converted.
+    Number,
+    /// `true` or `false`. The strings `"true"`, `"false"`, `"1"` and `"0"` are converted.
+    Bool,
+    /// Any value, unconverted.
+    Any,
+    /// A sequence.
+    List(Box<Type>),
+    /// A sorted sequence without repeats.
+    Set(Box<Type>),
+    /// Values by name.
+    Map(Box<Type>),
+    /// A fixed number of values, each with its own type.
+    Tuple(Vec<Type>),
+    /// A fixed set of names, each with its own type.
+    Object(BTreeMap<String, Type>),
+}
+
+impl Type {
+    /// `list(element)`.
+    pub fn list(element: Type) -> Self {
+        Self::List(Box::new(element))
+    }
+
+    /// `set(element)`.
+    pub fn set(element: Type) -> Self {
+        Self::Set(Box::new(element))
+    }
+
+    /// `map(element)`.
+    ///
+    /// An agent file cannot spell a value of this type, under Nomad or hostler: `a = { }` is a list
+    /// of one map there. For a plugin's own config, use [`Spec::block_attrs`](super::Spec::block_attrs).
+    pub fn map(element: Type) -> Self {
+        Self::Map(Box::new(element))
+    }
+
+    pub(crate) fn parse(source: &str) -> Result<Self, String> {
+        let expression = eval::parse_expression(source).ok();
+        expression
+            .as_ref()
+            .and_then(Self::from_expression)
+            .ok_or_else(|| format!("{} is not a type", quote(source)))
+    }
+
+    pub(crate) fn from_expression(expression: &Expression) -> Option<Self> {
+        let call = match expression {
+            Expression::Variable(name) => {
+                return match name.as_str() {
+                    "string" => Some(Self::String),
+                    "number" => Some(Self::Number),
+                    "bool" => Some(Self::Bool),
+                    "any" => Some(Self::Any),
+                    _ => None,
+                };
+            }
+            Expression::FuncCall(call) if call.args.len() == 1 => call,
+            _ => return None,
+        };
+        match (call.name.name.as_str(), call.args.get(0)?) {
+            ("list", element) => Self::from_expression(element).map(Self::list),
+            ("set", element) => Self::from_expression(element).map(Self::set),
+            ("map", element) => Self::from_expression(element).map(Self::map),
+            ("tuple", Expression::Array(items)) => items
+                .iter()
+                .map(Self::from_expression)
+                .collect::<Option<_>>()
+                .map(Self::Tuple),
+            ("object", Expression::Object(fields)) => fields
+                .iter()
+                .map(|(key, ty)| match key {
+                    ObjectKey::Ident(name) => {
+                        Some((name.as_str().to_owned(), Self::from_expression(ty.expr())?))
+                    }
+                    ObjectKey::Expression(_) => None,
+                })
+                .collect::<Option<_>>()
+                .map(Self::Object),
+            _ => None,
+        }
+    }
+
+    /// Converts as HCL does. Beyond that, a lone map fits a list of maps, which is how drivers
+    /// declare their maps.
+    pub(crate) fn convert(&self, value: Value) -> Result<Value, String> {
+        let within = |key: &str, error: String| format!("at key {}: {error}", quote(key));
+        Ok(match (self, value) {
+            (_, Value::Null) => Value::Null,
+            (Self::Any, value) | (Self::String, value @ Value::String(_)) => value,
+            (Self::String, value) => Value::String(value.to_text()?),
+            (Self::Number, value) => Value::Number(value.to_number()?),
+            (Self::Bool, value) => Value::Bool(value.to_bool()?),
+            (Self::List(element), Value::List(items)) => Value::List(element.convert_all(items)?),
+            (Self::Set(element), Value::List(items)) => Value::set(element.convert_all(items)?),
+            (Self::List(element) | Self::Set(element), map @ Value::Map(_))
+                if matches!(**element, Self::Map(_) | Self::Object(_)) =>
+            {
+                Value::List(vec![element.convert(map)?])
+            }
+            (Self::Tuple(types), Value::List(items)) if types.len() == items.len() => Value::List(
+                types
+                    .iter()
+                    .zip(items)
+                    .map(|(ty, item)| ty.convert(item))
+                    .collect::<Result<_, _>>()?,
+            ),
+            (Self::Map(element), Value::Map(map)) => {
+                let mut converted = BTreeMap::new();
+                for (key, value) in map {
+                    let value = element
+                        .convert(value)
+                        .map_err(|error| within(&key, error))?;
+                    converted.insert(key, value);
+                }
+                Value::Map(converted)
+            }
+            (Self::Object(types), Value::Map(mut map)) => {
+                let mut converted = BTreeMap::new();
+                for (key, ty) in types {
+                    let value = map
+                        .remove(key)
+                        .ok_or_else(|| format!("the key {} is required", quote(key)))?;
+                    converted.insert(
+                        key.clone(),
+                        ty.convert(value).map_err(|error| within(key, error))?,
+                    );
+                }
+                Value::Map(converted)
+            }
+            (_, value) => return Err(value.expected(&self.to_string())),
+        })
+    }
+
+    fn convert_all(&self, items: Vec<Value>) -> Result<Vec<Value>, String> {
+        // The members of a `list(any)` share one type, and a string among primitives decides it.
+        let strings = *self == Self::Any
+            && items.iter().any(|item| matches!(item, Value::String(_)))
+            && !items
+                .iter()
+                .any(|item| matches!(item, Value::List(_) | Value::Map(_)));
+        let ty = if strings { &Self::String } else { self };
+        let convert = |(index, item)| {
+            ty.convert(item)
+                .map_err(|error| format!("item {index}: {error}"))
+        };
+        (1usize..).zip(items).map(convert).collect()
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::String => f.write_str("string"),
+            Self::Number => f.write_str("number"),
+            Self::Bool => f.write_str("bool"),
+            Self::Any => f.write_str("any"),
+            Self::List(element) => write!(f, "list({element})"),
+            Self::Set(element) => write!(f, "set({element})"),
+            Self::Map(element) => write!(f, "map({element})"),
+            Self::Tuple(types) => {
+                let types: Vec<_> = types.iter().map(Self::to_string).collect();
+                write!(f, "tuple([{}])", types.join(", "))
+            }
+            Self::Object(types) => {
+                let types: Vec<_> = types
+                    .iter()
+                    .map(|(key, ty)| format!("{key} = {ty}"))
+                    .collect();
+                write!(f, "object({{{}}})", types.join(", "))
+            }
+        }
+    }
+}
