@@ -9,6 +9,7 @@ use crate::model::{
     StoredHandle, TaskConfig, TaskNetwork, TaskStats, TaskStatus, TaskUpdate,
 };
 use crate::plugin::{Cancel, Guard, PluginError, Refresh};
+use crate::schema::Spec;
 
 /// Passes every call to an in-process driver through its [`Guard`].
 pub(crate) struct GuardedDriver {
@@ -42,6 +43,10 @@ impl Driver for GuardedDriver {
 
     fn shutdown(&self) -> Result<(), PluginError> {
         self.guard.call(|| self.driver.shutdown())
+    }
+
+    fn task_schema(&self) -> Result<Option<Spec>, PluginError> {
+        self.guard.call(|| self.driver.task_schema())
     }
 
     fn capabilities(&self) -> Result<Capabilities, PluginError> {

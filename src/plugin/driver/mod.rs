@@ -15,6 +15,7 @@ use crate::model::{
     Capabilities, CreatedResources, DriverFingerprint, NetworkIsolation, StoredHandle, TaskConfig,
     TaskNetwork,
 };
+use crate::schema::Spec;
 
 /// Runs tasks: in this process, or as the near end of a plugin in another.
 ///
@@ -72,6 +73,11 @@ pub trait Driver: Send + Sync {
     /// The host calls this when it stops the driver.
     fn shutdown(&self) -> Result<(), PluginError> {
         Ok(())
+    }
+
+    /// The schema of a task's `config` block. By default a task takes none.
+    fn task_schema(&self) -> Result<Option<Spec>, PluginError> {
+        Ok(None)
     }
 
     /// What it can do.
