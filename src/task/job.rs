@@ -1,1 +1,316 @@
-//! Jobs, as plain data.
+//! A job as plain data: what a job file is read into, and what the runner takes.
+//!
+//! Strings may hold `${NOMAD_TASK_DIR}`, `${attr.kernel.name}` and the like. The runner fills those
+//! in at each start.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::schema::Config;
+
+/// Groups of tasks to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Job {
+    /// `NOMAD_JOB_ID`.
+    pub id: String,
+    /// `NOMAD_JOB_NAME`.
+    pub name: String,
+    /// Whether its tasks are meant to end.
+    pub kind: JobKind,
+    /// `NOMAD_NAMESPACE`.
+    pub namespace: String,
+    /// `NOMAD_META_*` for every task. A group's and then a task's own take precedence.
+    pub meta: BTreeMap<String, String>,
+    /// Its groups, in the order written.
+    pub groups: Vec<Group>,
+}
+
+impl Job {
+    /// A job in the namespace `default`, whose id is its name.
+    pub fn new(
+        name: impl Into<String>,
+        kind: JobKind,
+        groups: impl IntoIterator<Item = Group>,
+    ) -> Self {
+        let name = name.into();
+        Self {
+            id: name.clone(),
+            name,
+            kind,
+            namespace: "default".into(),
+            meta: BTreeMap::new(),
+            groups: groups.into_iter().collect(),
+        }
+    }
+
+    /// The policy in force for `task`: its own, else its group's, else the default for this kind.
+    pub fn restart_policy(&self, group: &Group, task: &Task) -> RestartPolicy {
+        task.restart.or(group.restart).unwrap_or(RestartPolicy::default_for(self.kind))
+    }
+}
+
+/// A job's `type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JobKind {
+    /// A task that exits with 0 is done.
+    Batch,
+    /// A task that exits is restarted, whatever its code.
+    Service,
+}
+
+/// Tasks that share a directory and ports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// `NOMAD_GROUP_NAME`.
+    pub name: String,
+    /// How many copies run, each as an allocation of its own.
+    pub count: u32,
+    /// `NOMAD_META_*` for its tasks.
+    pub meta: BTreeMap<String, String>,
+    /// Ports on the host's network.
+    pub ports: Vec<Port>,
+    /// The policy of tasks that have none.
+    pub restart: Option<RestartPolicy>,
+    /// Its tasks, in the order written.
+    pub tasks: Vec<Task>,
+}
+
+impl Group {
+    /// One copy of `tasks`, with no ports.
+    pub fn new(name: impl Into<String>, tasks: impl IntoIterator<Item = Task>) -> Self {
+        Self {
+            name: name.into(),
+            count: 1,
+            meta: BTreeMap::new(),
+            ports: Vec::new(),
+            restart: None,
+            tasks: tasks.into_iter().collect(),
+        }
+    }
+}
+
+/// A `port` of a group's `network`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Port {
+    /// The `LABEL` of `NOMAD_PORT_LABEL`.
+    pub label: String,
+    /// The host's port: `static`. Without it, the runner picks a free one.
+    pub fixed: Option<u16>,
+    /// The port inside a container. Without it, the same as the host's.
+    pub to: Option<u16>,
+}
+
+impl Port {
+    /// A port that the runner picks.
+    pub fn new(label: impl Into<String>) -> Self {
+        Self { label: label.into(), fixed: None, to: None }
+    }
+}
+
+/// One workload for one driver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// `NOMAD_TASK_NAME`, and the name of its directory.
+    pub name: String,
+    /// The name that its driver reports.
+    pub driver: String,
+    /// The driver's own settings.
+    pub config: Config,
+    /// Whom it runs as. Without it, the driver decides.
+    pub user: Option<String>,
+    /// Added to its environment.
+    pub env: BTreeMap<String, String>,
+    /// `NOMAD_META_*`.
+    pub meta: BTreeMap<String, String>,
+    /// CPU, memory and devices.
+    pub resources: ResourceRequest,
+    /// See [`Job::restart_policy`].
+    pub restart: Option<RestartPolicy>,
+    /// How long it has to end after `kill_signal`. The default is 5 s.
+    pub kill_timeout: Duration,
+    /// A name such as `SIGTERM`. Without it, the driver decides.
+    pub kill_signal: Option<String>,
+    /// How much of its output is kept.
+    pub logs: LogPolicy,
+    /// Whether the rest of its group is stopped when it ends.
+    pub leader: bool,
+    /// The storage plugin that it serves.
+    pub csi_plugin: Option<TaskCsiPlugin>,
+}
+
+impl Task {
+    /// A task with Nomad's defaults.
+    pub fn new(name: impl Into<String>, driver: impl Into<String>, config: Config) -> Self {
+        Self {
+            name: name.into(),
+            driver: driver.into(),
+            config,
+            user: None,
+            env: BTreeMap::new(),
+            meta: BTreeMap::new(),
+            resources: ResourceRequest::default(),
+            restart: None,
+            kill_timeout: Duration::from_secs(5),
+            kill_signal: None,
+            logs: LogPolicy::default(),
+            leader: false,
+            csi_plugin: None,
+        }
+    }
+}
+
+/// A task's `resources`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ResourceRequest {
+    /// The default is 100.
+    pub cpu_mhz: u32,
+    /// In MiB. The default is 300.
+    pub memory_mb: u32,
+    /// A hard limit above `memory_mb`, in MiB.
+    pub memory_max_mb: Option<u32>,
+    /// The devices that it needs.
+    pub devices: Vec<DeviceRequest>,
+}
+
+impl Default for ResourceRequest {
+    fn default() -> Self {
+        Self { cpu_mhz: 100, memory_mb: 300, memory_max_mb: None, devices: Vec::new() }
+    }
+}
+
+/// A `device` of a task's `resources`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeviceRequest {
+    /// `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/NAME`.
+    pub name: String,
+    /// How many.
+    pub count: u32,
+    /// What each must satisfy.
+    pub constraints: Vec<Constraint>,
+}
+
+impl DeviceRequest {
+    /// Any `count` devices that match `name`.
+    pub fn new(name: impl Into<String>, count: u32) -> Self {
+        Self { name: name.into(), count, constraints: Vec::new() }
+    }
+}
+
+/// A condition on a device, such as `${device.attr.memory} >= 2 GiB`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Constraint {
+    /// The left side.
+    pub attribute: String,
+    /// One of Nomad's operators, such as `=`, `>=` or `set_contains`.
+    pub operator: String,
+    /// The right side.
+    pub value: String,
+}
+
+impl Constraint {
+    /// `attribute operator value`.
+    pub fn new(
+        attribute: impl Into<String>,
+        operator: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        Self { attribute: attribute.into(), operator: operator.into(), value: value.into() }
+    }
+}
+
+/// When a task that ended is started again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RestartPolicy {
+    /// The restarts allowed within one `interval`.
+    pub attempts: u32,
+    /// The period over which restarts are counted.
+    pub interval: Duration,
+    /// The wait before each restart.
+    pub delay: Duration,
+    /// What happens when the attempts are used up.
+    pub mode: RestartMode,
+}
+
+impl RestartPolicy {
+    /// Nomad's defaults: 3 attempts in 24 hours for a batch job and 2 in 30 minutes for a service,
+    /// 15 s apart, and then the task fails.
+    pub fn default_for(kind: JobKind) -> Self {
+        let (attempts, interval) = match kind {
+            JobKind::Batch => (3, Duration::from_hours(24)),
+            JobKind::Service => (2, Duration::from_mins(30)),
+        };
+        Self { attempts, interval, delay: Duration::from_secs(15), mode: RestartMode::Fail }
+    }
+
+    /// No restarts.
+    pub fn never() -> Self {
+        Self { attempts: 0, ..Self::default_for(JobKind::Batch) }
+    }
+}
+
+/// What happens to a task whose restart attempts are used up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RestartMode {
+    /// It has failed.
+    Fail,
+    /// It waits for the next interval.
+    Delay,
+}
+
+/// A task's `logs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LogPolicy {
+    /// Files kept for each of stdout and stderr. The default is 10.
+    pub max_files: u32,
+    /// The size of each in MiB. The default is 10.
+    pub max_file_size_mb: u32,
+    /// Whether output is thrown away.
+    pub disabled: bool,
+}
+
+impl Default for LogPolicy {
+    fn default() -> Self {
+        Self { max_files: 10, max_file_size_mb: 10, disabled: false }
+    }
+}
+
+/// A task's `csi_plugin`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskCsiPlugin {
+    /// The key of its records in the node.
+    pub id: String,
+    /// `node`, `controller` or `monolith`.
+    pub kind: String,
+    /// Where the task sees the directory of its `csi.sock`. The default is `/csi`.
+    pub mount_dir: String,
+    /// How long it has to become healthy. The default is 30 s.
+    pub health_timeout: Duration,
+}
+
+impl TaskCsiPlugin {
+    /// A plugin with Nomad's defaults.
+    pub fn new(id: impl Into<String>, kind: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            kind: kind.into(),
+            mount_dir: "/csi".into(),
+            health_timeout: Duration::from_secs(30),
+        }
+    }
+}
