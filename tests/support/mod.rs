@@ -1,0 +1,30 @@
+//! What the integration tests and benchmarks share: sandboxes, fixtures and real peers.
+//!
+//! Include it with `#[path = "../support/mod.rs"] mod support;`. It uses none of hostler's API,
+//! so a fault in hostler cannot hide itself here.
+
+// Each binary uses only a part.
+#![allow(dead_code, unused_imports)]
+
+mod fixture;
+mod journal;
+mod msgpack;
+mod namespace;
+mod nomad;
+pub mod peers;
+mod podman;
+pub mod process;
+pub mod report;
+mod sandbox;
+mod spec;
+mod wait;
+
+pub use fixture::{Fixture, Stream};
+pub use journal::{Call, Journal, Launch};
+pub use namespace::Namespace;
+pub use nomad::{Nomad, NomadBuilder, Role};
+pub use peers::NomadVersion;
+pub use podman::Podman;
+pub use sandbox::Sandbox;
+pub use spec::{Fault, Spec};
+pub use wait::{DEADLINE, wait_for, wait_until};
