@@ -3,6 +3,8 @@
 #[path = "mod.rs"]
 mod support;
 
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 use support::report::{Driver, Group};
 use support::{Nomad, NomadVersion, Podman, Role, Sandbox, Spec, Stream, peers, process};
@@ -88,7 +90,7 @@ fn a_cluster_runs_a_job_on_the_private_podman() {
     }]}});
     assert_eq!(server.http("POST", "/v1/jobs", &job.to_string()).unwrap().0, 200);
     let allocation = client.wait_for("the job", || {
-        let allocation = server.get("/v1/job/hello/allocations")[0].take();
+        let allocation = server.get("/v1/job/hello/allocations").get(0)?.clone();
         (allocation["ClientStatus"] == "complete").then_some(allocation)
     });
     let logs = client.cli(["alloc", "logs", allocation["ID"].as_str().unwrap()]);
@@ -107,10 +109,10 @@ fn a_cluster_runs_a_job_on_the_private_podman() {
 fn a_sandbox_ends_its_fixtures_and_their_children() {
     let sandbox = Sandbox::new();
     let fixture = sandbox.install_copy(Spec::device("stuck").fault(support::Fault::NoHandshake));
-    let mut launched = std::process::Command::new(fixture.path()).spawn().unwrap();
+    let mut launched = Command::new(fixture.path()).stdin(Stdio::null()).spawn().unwrap();
     let child = fixture.spawn_child(true);
     assert_eq!(fixture.running(), [launched.id()]);
-    assert_eq!(Vec::from_iter(fixture.journal().launches()[0].fds.keys().copied()), [0, 1, 2]);
+    assert_eq!(fixture.journal().launches()[0].fds[&0], "/dev/null");
     assert!(process::alive(child));
 
     drop(sandbox);
