@@ -20,10 +20,7 @@ pub struct Config {
 impl Config {
     /// A body from a file, whose strings are templates.
     pub(crate) fn from_node(body: Node) -> Self {
-        Self {
-            body,
-            templates: true,
-        }
+        Self { body, templates: true }
     }
 
     /// Config from a struct or a map.
@@ -36,13 +33,10 @@ impl Config {
         })?;
         match without_nulls(Value::from_json(json)) {
             Value::Null => Ok(Self::default()),
-            map @ Value::Map(_) => Ok(Self {
-                body: Node::from_value(map, &Place::default()),
-                templates: false,
-            }),
-            other => Err(ConfigError::new(
-                other.expected("a struct or a map as config"),
-            )),
+            map @ Value::Map(_) => {
+                Ok(Self { body: Node::from_value(map, &Place::default()), templates: false })
+            }
+            other => Err(ConfigError::new(other.expected("a struct or a map as config"))),
         }
     }
 
@@ -89,18 +83,13 @@ impl Config {
         schema: Option<&Spec>,
         strings: Strings<'_>,
     ) -> Result<Option<Value>, ConfigError> {
-        let strings = if self.templates {
-            strings
-        } else {
-            Strings::Literal
-        };
+        let strings = if self.templates { strings } else { Strings::Literal };
         match (schema, self.body.entries().next()) {
             (Some(schema), _) => Decoder::new(strings).body(schema, &self.body, "").map(Some),
             (None, None) => Ok(None),
             (None, Some(entry)) => {
-                let error = entry
-                    .place
-                    .error(format!("{}: this plugin takes no config", entry.key));
+                let error =
+                    entry.place.error(format!("{}: this plugin takes no config", entry.key));
                 Err(error.with_help("remove the config block"))
             }
         }
@@ -117,11 +106,7 @@ fn without_nulls(value: Value) -> Value {
         Value::List(items) => Value::List(items.into_iter().map(without_nulls).collect()),
         Value::Map(map) => {
             let present = map.into_iter().filter(|(_, value)| *value != Value::Null);
-            Value::Map(
-                present
-                    .map(|(key, value)| (key, without_nulls(value)))
-                    .collect(),
-            )
+            Value::Map(present.map(|(key, value)| (key, without_nulls(value))).collect())
         }
         scalar => scalar,
     }
@@ -129,10 +114,7 @@ fn without_nulls(value: Value) -> Value {
 
 impl Default for Config {
     fn default() -> Self {
-        Self {
-            body: Node::object(Vec::new(), Place::default()),
-            templates: false,
-        }
+        Self { body: Node::object(Vec::new(), Place::default()), templates: false }
     }
 }
 
@@ -153,11 +135,7 @@ struct Stored {
 impl Serialize for Config {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let templates = self.templates && !self.is_empty();
-        Stored {
-            templates,
-            values: self.body.to_value().to_json(),
-        }
-        .serialize(serializer)
+        Stored { templates, values: self.body.to_value().to_json() }.serialize(serializer)
     }
 }
 
@@ -166,9 +144,6 @@ impl<'de> Deserialize<'de> for Config {
         let Stored { templates, values } = Stored::deserialize(deserializer)?;
         let values = Value::from_json(values);
         values.as_map().map_err(serde::de::Error::custom)?;
-        Ok(Self {
-            body: Node::from_value(values, &Place::default()),
-            templates,
-        })
+        Ok(Self { body: Node::from_value(values, &Place::default()), templates })
     }
 }

@@ -39,12 +39,7 @@ struct Body<'a> {
 
 impl<'a> Decoder<'a> {
     pub(super) fn new(strings: Strings<'a>) -> Self {
-        Self {
-            strings,
-            budget: Budget::default(),
-            types: HashMap::new(),
-            literals: HashMap::new(),
-        }
+        Self { strings, budget: Budget::default(), types: HashMap::new(), literals: HashMap::new() }
     }
 
     pub(super) fn body(
@@ -55,53 +50,29 @@ impl<'a> Decoder<'a> {
     ) -> Result<Value, ConfigError> {
         let mut names = BTreeSet::new();
         collect_names(spec, "", &mut names);
-        if let Some(unknown) = node
-            .entries()
-            .find(|entry| !names.contains(entry.key.as_str()))
-        {
-            let error = unknown
-                .place
-                .error(format!("unknown field {:?}", dotted(path, &unknown.key)));
+        if let Some(unknown) = node.entries().find(|entry| !names.contains(entry.key.as_str())) {
+            let error =
+                unknown.place.error(format!("unknown field {:?}", dotted(path, &unknown.key)));
             return Err(error.with_help(suggest(&unknown.key, names)));
         }
-        let entries = node
-            .entries()
-            .map(|entry| (entry.key.as_str(), entry))
-            .collect();
-        self.spec(
-            spec,
-            "",
-            &Body {
-                entries,
-                place: &node.place,
-                path,
-            },
-        )
+        let entries = node.entries().map(|entry| (entry.key.as_str(), entry)).collect();
+        self.spec(spec, "", &Body { entries, place: &node.place, path })
     }
 
     fn spec(&mut self, spec: &'a Spec, key: &str, body: &Body<'_>) -> Result<Value, ConfigError> {
         let name = spec.input_name(key).unwrap_or(key);
         let path = dotted(body.path, name);
         let fail = |failure: Failure| failure.at(body.place).within(&path);
-        self.budget
-            .spend(2 * Value::WEIGHT + key.len())
-            .map_err(fail)?;
-        let given = body
-            .entries
-            .get(name)
-            .map(|entry| &entry.value)
-            .filter(|value| !value.is_null());
+        self.budget.spend(2 * Value::WEIGHT + key.len()).map_err(fail)?;
+        let given =
+            body.entries.get(name).map(|entry| &entry.value).filter(|value| !value.is_null());
         let blocks = || given.map_or(Ok(&[][..]), |value| value.blocks(&path));
         match spec.kind() {
             SpecKind::Object(fields) => {
                 let field = |(key, spec): (&String, &'a Spec)| {
                     Ok((key.clone(), self.spec(spec, key, body)?))
                 };
-                fields
-                    .iter()
-                    .map(field)
-                    .collect::<Result<_, _>>()
-                    .map(Value::Map)
+                fields.iter().map(field).collect::<Result<_, _>>().map(Value::Map)
             }
             SpecKind::Array(specs) => specs
                 .iter()
@@ -116,16 +87,12 @@ impl<'a> Decoder<'a> {
             SpecKind::Attr { ty, required, .. } => match given {
                 Some(node) => self.attribute(node, ty, &path),
                 None if *required => {
-                    let error = body
-                        .place
-                        .error(format!("the required field {path:?} is missing"));
+                    let error = body.place.error(format!("the required field {path:?} is missing"));
                     Err(error.with_help(format!("set `{name}` to a {ty}")))
                 }
                 None => Ok(Value::Null),
             },
-            SpecKind::Block {
-                required, nested, ..
-            } => {
+            SpecKind::Block { required, nested, .. } => {
                 let block = counted(blocks()?, (*required).into(), 1, body, &path)?.first();
                 block.map_or(Ok(Value::Null), |block| self.body(nested, block, &path))
             }
@@ -140,35 +107,17 @@ impl<'a> Decoder<'a> {
                         self.attribute(&entry.value, ty, &dotted(&path, &entry.key))?,
                     ))
                 };
-                block
-                    .entries()
-                    .map(attribute)
-                    .collect::<Result<_, _>>()
-                    .map(Value::Map)
+                block.entries().map(attribute).collect::<Result<_, _>>().map(Value::Map)
             }
-            SpecKind::BlockList {
-                min_items,
-                max_items,
-                nested,
-                ..
-            }
-            | SpecKind::BlockSet {
-                min_items,
-                max_items,
-                nested,
-                ..
-            } => {
+            SpecKind::BlockList { min_items, max_items, nested, .. }
+            | SpecKind::BlockSet { min_items, max_items, nested, .. } => {
                 let blocks = counted(blocks()?, *min_items, *max_items, body, &path)?;
                 let items = blocks
                     .iter()
                     .map(|block| self.body(nested, block, &path))
                     .collect::<Result<_, _>>()?;
                 let is_set = matches!(spec.kind(), SpecKind::BlockSet { .. });
-                Ok(if is_set {
-                    Value::set(items)
-                } else {
-                    Value::List(items)
-                })
+                Ok(if is_set { Value::set(items) } else { Value::List(items) })
             }
             SpecKind::BlockMap { labels, nested, .. } => {
                 self.labelled(blocks()?.iter().collect(), labels, nested, &path)
@@ -188,9 +137,9 @@ impl<'a> Decoder<'a> {
             return match blocks[..] {
                 [] => Ok(Value::Null),
                 [block] => self.body(nested, block, path),
-                [_, second, ..] => Err(second
-                    .place
-                    .error(format!("{path}: these labels are used twice"))),
+                [_, second, ..] => {
+                    Err(second.place.error(format!("{path}: these labels are used twice")))
+                }
             };
         };
         let mut by_label = BTreeMap::<&str, Vec<&Node>>::new();
@@ -198,23 +147,13 @@ impl<'a> Decoder<'a> {
             let help = |error: ConfigError| {
                 error.with_help(format!("{path} needs a label for its {label}"))
             };
-            let inner = entry
-                .value
-                .blocks(&dotted(path, &entry.key))
-                .map_err(help)?;
+            let inner = entry.value.blocks(&dotted(path, &entry.key)).map_err(help)?;
             by_label.entry(&entry.key).or_default().extend(inner);
         }
         let decode = |(key, blocks): (&str, _)| {
-            Ok((
-                key.to_owned(),
-                self.labelled(blocks, inner_labels, nested, &dotted(path, key))?,
-            ))
+            Ok((key.to_owned(), self.labelled(blocks, inner_labels, nested, &dotted(path, key))?))
         };
-        by_label
-            .into_iter()
-            .map(decode)
-            .collect::<Result<_, _>>()
-            .map(Value::Map)
+        by_label.into_iter().map(decode).collect::<Result<_, _>>().map(Value::Map)
     }
 
     fn literal(&mut self, source: &'a str) -> Result<Value, Failure> {
@@ -230,9 +169,7 @@ impl<'a> Decoder<'a> {
         let fail = |message: String| node.place.error(message).within(path);
         let value = self.evaluate(node).map_err(|error| error.within(path))?;
         // A schema may read one attribute any number of times.
-        self.budget
-            .spend(value.weight() + ty.len())
-            .map_err(|failure| fail(failure.message))?;
+        self.budget.spend(value.weight() + ty.len()).map_err(|failure| fail(failure.message))?;
         if !self.types.contains_key(ty) {
             self.types.insert(ty, Type::parse(ty).map_err(fail)?);
         }
@@ -265,9 +202,7 @@ impl<'a> Decoder<'a> {
                         Value::Null if matches!(self.strings, Strings::Deferred) => {
                             entry.key.clone()
                         }
-                        key => key
-                            .to_text()
-                            .map_err(|message| entry.place.error(message))?,
+                        key => key.to_text().map_err(|message| entry.place.error(message))?,
                     };
                     map.insert(key, self.evaluate(&entry.value)?);
                 }
@@ -317,9 +252,9 @@ fn counted<'n>(
     }
     if max > 0 && count > max {
         let noun = if max == 1 { "block" } else { "blocks" };
-        let error = blocks[max as usize].place.error(format!(
-            "{path}: expected at most {max} {noun}, found {count}"
-        ));
+        let error = blocks[max as usize]
+            .place
+            .error(format!("{path}: expected at most {max} {noun}, found {count}"));
         return Err(error.with_help("merge them, or remove this one"));
     }
     Ok(blocks)

@@ -92,11 +92,7 @@ impl ConfigError {
 
     /// The bytes of [`source_text`](Self::source_text) that are at fault.
     pub fn span(&self) -> Option<Range<usize>> {
-        self.0
-            .place
-            .source
-            .as_ref()
-            .map(|_| self.0.place.span.clone())
+        self.0.place.source.as_ref().map(|_| self.0.place.span.clone())
     }
 }
 
@@ -138,10 +134,7 @@ pub(super) fn printable(text: &str) -> String {
 /// The start of `text`, in quotes.
 pub(super) fn quote(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(60)];
-    format!(
-        "{start:?}{}",
-        if start.len() < text.len() { "..." } else { "" }
-    )
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 /// The candidate that `name` is most likely a misspelling of.
@@ -157,12 +150,7 @@ pub(crate) fn nearest<'a>(
     candidates
         .into_iter()
         .filter(|candidate| candidate.len().abs_diff(name.len()) <= most)
-        .map(|candidate| {
-            (
-                strsim::osa_distance(&name, &candidate.to_lowercase()),
-                candidate,
-            )
-        })
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= most)
         .min()
         .map(|(_, candidate)| candidate)

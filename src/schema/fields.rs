@@ -52,12 +52,7 @@ impl Spec {
             }
         };
         let name = dotted(path, self.input_name(key).unwrap_or(key));
-        fields.push(Field {
-            name: name.clone(),
-            ty,
-            required,
-            default: None,
-        });
+        fields.push(Field { name: name.clone(), ty, required, default: None });
         if let Some(nested) = self.nested() {
             nested.describe(&name, "", budget, fields);
         }

@@ -53,9 +53,7 @@ pub(crate) const STANDARD: &[Function] = &[
         // Go's encoder escapes these for HTML.
         let json = args[0].to_json().to_string();
         Ok(Value::String(
-            json.replace('<', "\\u003c")
-                .replace('>', "\\u003e")
-                .replace('&', "\\u0026"),
+            json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
         ))
     }),
     Function("length", 1, 1, |args| match &args[0] {
@@ -63,35 +61,18 @@ pub(crate) const STANDARD: &[Function] = &[
         Value::Map(map) => Ok(Value::count(map.len())),
         other => Err(other.expected("a list or a map")),
     }),
-    Function("lower", 1, 1, |args| {
-        Ok(Value::String(args[0].to_text()?.to_lowercase()))
-    }),
+    Function("lower", 1, 1, |args| Ok(Value::String(args[0].to_text()?.to_lowercase()))),
     Function("max", 1, MANY, |args| extreme(args, Ordering::Greater)),
     Function("min", 1, MANY, |args| extreme(args, Ordering::Less)),
-    Function("reverse", 1, 1, |args| {
-        Ok(Value::String(args[0].to_text()?.chars().rev().collect()))
-    }),
-    Function("strlen", 1, 1, |args| {
-        Ok(Value::count(args[0].to_text()?.chars().count()))
-    }),
+    Function("reverse", 1, 1, |args| Ok(Value::String(args[0].to_text()?.chars().rev().collect()))),
+    Function("strlen", 1, 1, |args| Ok(Value::count(args[0].to_text()?.chars().count()))),
     Function("substr", 3, 3, |args| {
         let (text, offset, length) = (args[0].to_text()?, args[1].to_int()?, args[2].to_int()?);
-        let from_end = || {
-            text.chars()
-                .count()
-                .saturating_sub(offset.unsigned_abs() as usize)
-        };
-        let rest = text
-            .chars()
-            .skip(usize::try_from(offset).unwrap_or_else(|_| from_end()));
-        Ok(Value::String(
-            rest.take(usize::try_from(length).unwrap_or(usize::MAX))
-                .collect(),
-        ))
+        let from_end = || text.chars().count().saturating_sub(offset.unsigned_abs() as usize);
+        let rest = text.chars().skip(usize::try_from(offset).unwrap_or_else(|_| from_end()));
+        Ok(Value::String(rest.take(usize::try_from(length).unwrap_or(usize::MAX)).collect()))
     }),
-    Function("upper", 1, 1, |args| {
-        Ok(Value::String(args[0].to_text()?.to_uppercase()))
-    }),
+    Function("upper", 1, 1, |args| Ok(Value::String(args[0].to_text()?.to_uppercase()))),
 ];
 
 pub(crate) fn round(value: &Value, how: fn(f64) -> f64) -> Result<Value, String> {

@@ -32,42 +32,13 @@ pub struct Spec(SpecKind);
 pub(crate) enum SpecKind {
     Object(BTreeMap<String, Spec>),
     Array(Vec<Spec>),
-    Attr {
-        name: String,
-        ty: String,
-        required: bool,
-    },
-    Block {
-        name: String,
-        required: bool,
-        nested: Box<Spec>,
-    },
-    BlockAttrs {
-        name: String,
-        ty: String,
-        required: bool,
-    },
-    BlockList {
-        name: String,
-        min_items: u64,
-        max_items: u64,
-        nested: Box<Spec>,
-    },
-    BlockSet {
-        name: String,
-        min_items: u64,
-        max_items: u64,
-        nested: Box<Spec>,
-    },
-    BlockMap {
-        name: String,
-        labels: Vec<String>,
-        nested: Box<Spec>,
-    },
-    Default {
-        primary: Box<Spec>,
-        default: Box<Spec>,
-    },
+    Attr { name: String, ty: String, required: bool },
+    Block { name: String, required: bool, nested: Box<Spec> },
+    BlockAttrs { name: String, ty: String, required: bool },
+    BlockList { name: String, min_items: u64, max_items: u64, nested: Box<Spec> },
+    BlockSet { name: String, min_items: u64, max_items: u64, nested: Box<Spec> },
+    BlockMap { name: String, labels: Vec<String>, nested: Box<Spec> },
+    Default { primary: Box<Spec>, default: Box<Spec> },
     Literal(String),
 }
 
@@ -92,30 +63,18 @@ impl Spec {
 
     /// `name = value`. It is nil when absent.
     pub fn attr(ty: Type) -> Self {
-        Self(SpecKind::Attr {
-            name: String::new(),
-            ty: ty.to_string(),
-            required: false,
-        })
+        Self(SpecKind::Attr { name: String::new(), ty: ty.to_string(), required: false })
     }
 
     /// At most one `name { ... }`. It is nil when absent: see [`Spec::default_from_fields`].
     pub fn block(body: Spec) -> Self {
-        Self(SpecKind::Block {
-            name: String::new(),
-            required: false,
-            nested: Box::new(body),
-        })
+        Self(SpecKind::Block { name: String::new(), required: false, nested: Box::new(body) })
     }
 
     /// At most one `name { ... }` with any keys, whose values have the type `element`. It arrives
     /// as a map, or nil when absent.
     pub fn block_attrs(element: Type) -> Self {
-        Self(SpecKind::BlockAttrs {
-            name: String::new(),
-            ty: element.to_string(),
-            required: false,
-        })
+        Self(SpecKind::BlockAttrs { name: String::new(), ty: element.to_string(), required: false })
     }
 
     /// Any number of `name { ... }`. They arrive as a list, in order.
@@ -141,11 +100,7 @@ impl Spec {
     /// Any number of `name "label" { ... }`. They arrive as one level of map for each label.
     pub fn block_map<L: Into<String>>(labels: impl IntoIterator<Item = L>, body: Spec) -> Self {
         let labels = labels.into_iter().map(Into::into).collect();
-        Self(SpecKind::BlockMap {
-            name: String::new(),
-            labels,
-            nested: Box::new(body),
-        })
+        Self(SpecKind::BlockMap { name: String::new(), labels, nested: Box::new(body) })
     }
 
     /// Makes it an error to leave this attribute or block out. A block list or set then needs one
@@ -193,10 +148,7 @@ impl Spec {
 
     fn or(self, value: &Value) -> Self {
         let default = Box::new(Self(SpecKind::Literal(value.to_hcl())));
-        Self(SpecKind::Default {
-            primary: Box::new(self),
-            default,
-        })
+        Self(SpecKind::Default { primary: Box::new(self), default })
     }
 
     fn fill_name(&mut self, key: &str) {
@@ -228,10 +180,9 @@ impl Spec {
     /// The specs that read the same body as this one, each with the key that it is held under.
     pub(super) fn parts(&self) -> Vec<(&str, &Spec)> {
         match &self.0 {
-            SpecKind::Object(fields) => fields
-                .iter()
-                .map(|(key, spec)| (key.as_str(), spec))
-                .collect(),
+            SpecKind::Object(fields) => {
+                fields.iter().map(|(key, spec)| (key.as_str(), spec)).collect()
+            }
             SpecKind::Array(specs) => specs.iter().map(|spec| ("", spec)).collect(),
             SpecKind::Default { primary, default } => vec![("", primary), ("", default)],
             _ => Vec::new(),

@@ -26,10 +26,7 @@ impl Place {
     pub(crate) fn new(source: &Arc<Source>, span: Range<usize>) -> Self {
         let start = source.text.floor_char_boundary(span.start);
         let end = source.text.ceil_char_boundary(span.end.max(start));
-        Self {
-            source: Some(Arc::clone(source)),
-            span: start..end,
-        }
+        Self { source: Some(Arc::clone(source)), span: start..end }
     }
 
     pub(crate) fn error(&self, message: impl Into<String>) -> ConfigError {
@@ -102,18 +99,12 @@ impl Node {
                 _ => merged[index] = entry,
             }
         }
-        Self {
-            kind: NodeKind::Object(merged),
-            place,
-        }
+        Self { kind: NodeKind::Object(merged), place }
     }
 
     /// A list of just this node, which is what a block is.
     pub(crate) fn into_list(self) -> Self {
-        Self {
-            place: self.place.clone(),
-            kind: NodeKind::List(vec![self]),
-        }
+        Self { place: self.place.clone(), kind: NodeKind::List(vec![self]) }
     }
 
     /// `value`, with every part of it at `place`.
@@ -125,18 +116,12 @@ impl Node {
         };
         let kind = match value {
             Value::List(items) => NodeKind::List(
-                items
-                    .into_iter()
-                    .map(|item| Self::from_value(item, place))
-                    .collect(),
+                items.into_iter().map(|item| Self::from_value(item, place)).collect(),
             ),
             Value::Map(map) => NodeKind::Object(map.into_iter().map(entry).collect()),
             scalar => NodeKind::Scalar(scalar),
         };
-        Self {
-            kind,
-            place: place.clone(),
-        }
+        Self { kind, place: place.clone() }
     }
 
     /// The value as written, with no template evaluated.
@@ -145,10 +130,7 @@ impl Node {
             NodeKind::Scalar(value) => value.clone(),
             NodeKind::List(items) => Value::List(items.iter().map(Self::to_value).collect()),
             NodeKind::Object(entries) => Value::Map(
-                entries
-                    .iter()
-                    .map(|entry| (entry.key.clone(), entry.value.to_value()))
-                    .collect(),
+                entries.iter().map(|entry| (entry.key.clone(), entry.value.to_value())).collect(),
             ),
         }
     }
@@ -173,16 +155,12 @@ impl Node {
             NodeKind::List(items) => items.as_slice(),
             _ => std::slice::from_ref(self),
         };
-        match blocks
-            .iter()
-            .find(|block| !matches!(block.kind, NodeKind::Object(_)))
-        {
+        match blocks.iter().find(|block| !matches!(block.kind, NodeKind::Object(_))) {
             None => Ok(blocks),
             Some(other) => {
                 let last = name.rsplit('.').next().unwrap_or(name);
-                let error = other
-                    .place
-                    .error(format!("{name}: {}", other.to_value().expected("a block")));
+                let error =
+                    other.place.error(format!("{name}: {}", other.to_value().expected("a block")));
                 Err(error.with_help(format!("write `{last} {{ ... }}`")))
             }
         }

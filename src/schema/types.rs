@@ -78,11 +78,9 @@ impl Type {
             ("list", element) => Self::from_expression(element).map(Self::list),
             ("set", element) => Self::from_expression(element).map(Self::set),
             ("map", element) => Self::from_expression(element).map(Self::map),
-            ("tuple", Expression::Array(items)) => items
-                .iter()
-                .map(Self::from_expression)
-                .collect::<Option<_>>()
-                .map(Self::Tuple),
+            ("tuple", Expression::Array(items)) => {
+                items.iter().map(Self::from_expression).collect::<Option<_>>().map(Self::Tuple)
+            }
             ("object", Expression::Object(fields)) => fields
                 .iter()
                 .map(|(key, ty)| match key {
@@ -124,9 +122,7 @@ impl Type {
             (Self::Map(element), Value::Map(map)) => {
                 let mut converted = BTreeMap::new();
                 for (key, value) in map {
-                    let value = element
-                        .convert(value)
-                        .map_err(|error| within(&key, error))?;
+                    let value = element.convert(value).map_err(|error| within(&key, error))?;
                     converted.insert(key, value);
                 }
                 Value::Map(converted)
@@ -152,14 +148,10 @@ impl Type {
         // The members of a `list(any)` share one type, and a string among primitives decides it.
         let strings = *self == Self::Any
             && items.iter().any(|item| matches!(item, Value::String(_)))
-            && !items
-                .iter()
-                .any(|item| matches!(item, Value::List(_) | Value::Map(_)));
+            && !items.iter().any(|item| matches!(item, Value::List(_) | Value::Map(_)));
         let ty = if strings { &Self::String } else { self };
-        let convert = |(index, item)| {
-            ty.convert(item)
-                .map_err(|error| format!("item {index}: {error}"))
-        };
+        let convert =
+            |(index, item)| ty.convert(item).map_err(|error| format!("item {index}: {error}"));
         (1usize..).zip(items).map(convert).collect()
     }
 }
@@ -179,10 +171,7 @@ impl fmt::Display for Type {
                 write!(f, "tuple([{}])", types.join(", "))
             }
             Self::Object(types) => {
-                let types: Vec<_> = types
-                    .iter()
-                    .map(|(key, ty)| format!("{key} = {ty}"))
-                    .collect();
+                let types: Vec<_> = types.iter().map(|(key, ty)| format!("{key} = {ty}")).collect();
                 write!(f, "object({{{}}})", types.join(", "))
             }
         }

@@ -80,10 +80,9 @@ impl Value {
             + match self {
                 Self::String(text) => text.len(),
                 Self::List(items) => items.iter().map(Self::weight).sum(),
-                Self::Map(map) => map
-                    .iter()
-                    .map(|(k, v)| k.len() + 8 * Self::WEIGHT + v.weight())
-                    .sum(),
+                Self::Map(map) => {
+                    map.iter().map(|(k, v)| k.len() + 8 * Self::WEIGHT + v.weight()).sum()
+                }
                 _ => 0,
             }
     }
@@ -178,18 +177,12 @@ impl Value {
             (Self::String(a), Self::String(b)) => a.cmp(b),
             (Self::List(a), Self::List(b)) => {
                 let mut pairs = a.iter().zip(b).map(|(a, b)| a.compare(b));
-                pairs
-                    .find(|order| order.is_ne())
-                    .unwrap_or(a.len().cmp(&b.len()))
+                pairs.find(|order| order.is_ne()).unwrap_or(a.len().cmp(&b.len()))
             }
             (Self::Map(a), Self::Map(b)) => {
-                let mut pairs = a
-                    .iter()
-                    .zip(b)
-                    .map(|(a, b)| a.0.cmp(b.0).then_with(|| a.1.compare(b.1)));
-                pairs
-                    .find(|order| order.is_ne())
-                    .unwrap_or(a.len().cmp(&b.len()))
+                let mut pairs =
+                    a.iter().zip(b).map(|(a, b)| a.0.cmp(b.0).then_with(|| a.1.compare(b.1)));
+                pairs.find(|order| order.is_ne()).unwrap_or(a.len().cmp(&b.len()))
             }
             _ => rank(self).cmp(&rank(other)),
         }
@@ -212,11 +205,9 @@ impl Value {
             }
             Json::String(text) => Self::String(text),
             Json::Array(items) => Self::List(items.into_iter().map(Self::from_json).collect()),
-            Json::Object(map) => Self::Map(
-                map.into_iter()
-                    .map(|(k, v)| (k, Self::from_json(v)))
-                    .collect(),
-            ),
+            Json::Object(map) => {
+                Self::Map(map.into_iter().map(|(k, v)| (k, Self::from_json(v))).collect())
+            }
         }
     }
 

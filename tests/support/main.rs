@@ -94,7 +94,7 @@ fn a_cluster_runs_a_job_on_the_private_podman() {
         (allocation["ClientStatus"] == "complete").then_some(allocation)
     });
     let logs = client.cli(["alloc", "logs", allocation["ID"].as_str().unwrap()]);
-    assert_eq!(logs, "from a container\n");
+    assert!(logs.ends_with(" stdout F from a container\n"), "{logs}");
 
     let container = podman.cli(["run", "--detach", Podman::IMAGE, "sleep", "600"]);
     let pid = podman.cli(["inspect", "--format={{.State.Pid}}", container.trim()]);

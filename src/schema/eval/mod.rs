@@ -36,11 +36,7 @@ pub(crate) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn new(scope: &'a dyn Scope, budget: &'a Budget) -> Self {
-        Self {
-            scope,
-            budget,
-            bound: Vec::new(),
-        }
+        Self { scope, budget, bound: Vec::new() }
     }
 
     /// Parses and evaluates an expression.
@@ -50,10 +46,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(crate) fn expression(&mut self, expression: &Expression) -> Outcome {
-        let outcome = self
-            .budget
-            .spend(Value::WEIGHT)
-            .and_then(|()| self.dispatch(expression));
+        let outcome = self.budget.spend(Value::WEIGHT).and_then(|()| self.dispatch(expression));
         outcome.map_err(|mut failure| {
             failure.span = failure.span.or_else(|| expression.span());
             failure
@@ -76,14 +69,11 @@ impl<'a> Evaluator<'a> {
             Expression::Bool(flag) => Ok(Value::Bool(*flag.value())),
             Expression::Number(number) => {
                 let parsed = Number::parse(&number.value().to_string());
-                parsed
-                    .map(Value::Number)
-                    .ok_or_else(|| "the number is too large".into())
+                parsed.map(Value::Number).ok_or_else(|| "the number is too large".into())
             }
-            Expression::String(text) => self
-                .budget
-                .spend(text.len())
-                .map(|()| Value::String(text.value().clone())),
+            Expression::String(text) => {
+                self.budget.spend(text.len()).map(|()| Value::String(text.value().clone()))
+            }
             Expression::Array(items) => items
                 .iter()
                 .map(|item| self.expression(item))
@@ -93,11 +83,7 @@ impl<'a> Evaluator<'a> {
                 let entry = |(key, value): (_, &hcl::edit::expr::ObjectValue)| {
                     Ok((self.key(key)?, self.expression(value.expr())?))
                 };
-                object
-                    .iter()
-                    .map(entry)
-                    .collect::<Outcome<_>>()
-                    .map(Value::Map)
+                object.iter().map(entry).collect::<Outcome<_>>().map(Value::Map)
             }
             Expression::StringTemplate(template) => self.template(template),
             Expression::HeredocTemplate(heredoc) => self.template(&heredoc.template),
@@ -105,25 +91,16 @@ impl<'a> Evaluator<'a> {
             Expression::Variable(name) => self.variable(name, &[]),
             Expression::Conditional(choice) => {
                 let condition = self.condition(&choice.cond_expr)?;
-                self.expression(if condition {
-                    &choice.true_expr
-                } else {
-                    &choice.false_expr
-                })
+                self.expression(if condition { &choice.true_expr } else { &choice.false_expr })
             }
             Expression::FuncCall(call) => self.call(call),
             Expression::Traversal(traversal) => self.traversal(traversal),
-            Expression::UnaryOp(op) => Ok(operators::unary(
-                *op.operator.value(),
-                &self.expression(&op.expr)?,
-            )?),
+            Expression::UnaryOp(op) => {
+                Ok(operators::unary(*op.operator.value(), &self.expression(&op.expr)?)?)
+            }
             Expression::BinaryOp(op) => {
                 let left = self.expression(&op.lhs_expr)?;
-                Ok(operators::binary(
-                    &left,
-                    *op.operator.value(),
-                    &self.expression(&op.rhs_expr)?,
-                )?)
+                Ok(operators::binary(&left, *op.operator.value(), &self.expression(&op.rhs_expr)?)?)
             }
             Expression::ForExpr(each) => self.comprehension(each),
         }
@@ -131,10 +108,9 @@ impl<'a> Evaluator<'a> {
 
     fn key(&mut self, key: &ObjectKey) -> Outcome<String> {
         match key {
-            ObjectKey::Ident(name) => self
-                .budget
-                .spend(name.len() + 8 * Value::WEIGHT)
-                .map(|()| name.as_str().to_owned()),
+            ObjectKey::Ident(name) => {
+                self.budget.spend(name.len() + 8 * Value::WEIGHT).map(|()| name.as_str().to_owned())
+            }
             ObjectKey::Expression(expression) => Ok(self.expression(expression)?.to_text()?),
         }
     }
@@ -155,9 +131,7 @@ impl<'a> Evaluator<'a> {
         let (steps, rest) = self.steps(&traversal.operators)?;
         let value = match &traversal.expr {
             Expression::Variable(name) => self.variable(name, &steps)?,
-            other => self
-                .budget
-                .copy(Step::follow(&self.expression(other)?, &steps)?)?,
+            other => self.budget.copy(Step::follow(&self.expression(other)?, &steps)?)?,
         };
         self.traverse(value, rest, 0)
     }
@@ -220,9 +194,8 @@ impl<'a> Evaluator<'a> {
     fn call(&mut self, call: &FuncCall) -> Outcome {
         let name = call.name.name.as_str();
         let mut known = self.scope.functions().iter().copied().flatten();
-        let Some(Function(_, fewest, most, body)) = known
-            .clone()
-            .find(|function| function.0 == name && !call.name.is_namespaced())
+        let Some(Function(_, fewest, most, body)) =
+            known.clone().find(|function| function.0 == name && !call.name.is_namespaced())
         else {
             let help = suggest(name, known.by_ref().map(|function| function.0));
             return Err(Failure::from(format!("unknown function {name:?}")).with_help(help));
@@ -247,11 +220,9 @@ impl<'a> Evaluator<'a> {
                 most if most == *fewest => most.to_string(),
                 most => format!("{fewest} to {most}"),
             };
-            return Err(format!(
-                "{name}: expected {wanted} argument(s), found {}",
-                args.len()
-            )
-            .into());
+            return Err(
+                format!("{name}: expected {wanted} argument(s), found {}", args.len()).into()
+            );
         }
         let value = self
             .scope
@@ -272,8 +243,7 @@ impl<'a> Evaluator<'a> {
         let outer = self.bound.len();
         for (key, value) in members(self.expression(collection)?)? {
             let key_name = key_name.map_or("", |name| name.as_str());
-            self.budget
-                .spend(Value::WEIGHT + key_name.len() + value_name.len())?;
+            self.budget.spend(Value::WEIGHT + key_name.len() + value_name.len())?;
             let outcome = self
                 .bind(key_name, key)
                 .and_then(|()| self.bind(value_name, value))
@@ -311,18 +281,9 @@ impl<'a> Evaluator<'a> {
             return Ok(Value::List(list));
         }
         let ungroup = |mut group: Vec<Value>| {
-            if each.grouping {
-                Value::List(group)
-            } else {
-                group.remove(0)
-            }
+            if each.grouping { Value::List(group) } else { group.remove(0) }
         };
-        Ok(Value::Map(
-            groups
-                .into_iter()
-                .map(|(key, group)| (key, ungroup(group)))
-                .collect(),
-        ))
+        Ok(Value::Map(groups.into_iter().map(|(key, group)| (key, ungroup(group))).collect()))
     }
 }
 
@@ -330,10 +291,9 @@ impl<'a> Evaluator<'a> {
 pub(crate) fn members(collection: Value) -> Outcome<Vec<(Value, Value)>> {
     match collection {
         Value::List(items) => Ok((0..).map(Value::count).zip(items).collect()),
-        Value::Map(map) => Ok(map
-            .into_iter()
-            .map(|(key, value)| (Value::String(key), value))
-            .collect()),
+        Value::Map(map) => {
+            Ok(map.into_iter().map(|(key, value)| (Value::String(key), value)).collect())
+        }
         other => Err(other.expected("a list or a map").into()),
     }
 }

@@ -72,10 +72,7 @@ impl Budget {
     }
 
     pub(crate) fn exceeded() -> String {
-        format!(
-            "evaluation passes the limit of {} MiB of values",
-            Self::TOTAL >> 20
-        )
+        format!("evaluation passes the limit of {} MiB of values", Self::TOTAL >> 20)
     }
 
     /// Pays for parsing `source`: a syntax tree is many times its text.
@@ -128,12 +125,7 @@ impl Failure {
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self {
-            message,
-            help: None,
-            span: None,
-            unknown_variable: false,
-        }
+        Self { message, help: None, span: None, unknown_variable: false }
     }
 }
 

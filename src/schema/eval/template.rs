@@ -99,10 +99,7 @@ fn strip(mut literal: &str, start: bool, end: bool) -> &str {
         literal = &literal[line.len() - line.trim_start().len()..];
     }
     if end {
-        let line = literal
-            .split_inclusive('\n')
-            .next_back()
-            .unwrap_or_default();
+        let line = literal.split_inclusive('\n').next_back().unwrap_or_default();
         literal = &literal[..literal.len() - (line.len() - line.trim_end().len())];
     }
     literal
