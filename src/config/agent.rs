@@ -1,0 +1,252 @@
+//! What agent files say, merged.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::csi::CsiBlock;
+use super::cursor::Parsed;
+use super::json::Objects;
+use super::section::Section;
+use super::source::{self, FileLimits};
+use super::{hcl1, json, keys};
+use crate::schema::tree::{Entry, Place, Source};
+use crate::schema::{Config, ConfigError};
+
+/// The settings in a set of Nomad agent files, in HCL 1 or JSON.
+///
+/// A later file's setting replaces an earlier one's. `client.meta` and `client.options` merge by
+/// key, and `plugin` blocks by label. A plugin's `config` is checked later, against its schema.
+#[derive(Clone, Debug, Default)]
+pub struct AgentConfig {
+    pub(crate) plugin_dir: Option<PathBuf>,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) runtime_dir: Option<PathBuf>,
+    pub(crate) name: Option<String>,
+    pub(crate) datacenter: Option<String>,
+    pub(crate) region: Option<String>,
+    pub(crate) node_class: Option<String>,
+    pub(crate) meta: BTreeMap<String, String>,
+    /// In MHz.
+    pub(crate) cpu_total_compute: Option<u64>,
+    pub(crate) client_min_port: Option<u16>,
+    pub(crate) client_max_port: Option<u16>,
+    /// Empty means that every driver is allowed.
+    pub(crate) driver_allowlist: Vec<String>,
+    pub(crate) driver_denylist: Vec<String>,
+    /// The old spelling of `raw_exec`'s `enabled`. A `config` in its `plugin` block replaces it.
+    pub(crate) raw_exec_enable: Option<bool>,
+    /// By label.
+    pub(crate) plugins: BTreeMap<String, PluginBlock>,
+    /// By id.
+    pub(crate) csi_plugins: BTreeMap<String, CsiBlock>,
+    options: BTreeMap<String, String>,
+    warnings: Vec<String>,
+}
+
+/// Every `plugin` block of one label.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PluginBlock {
+    pub(crate) args: Vec<String>,
+    pub(crate) config: Config,
+    /// 64 hexadecimal digits in lower case.
+    pub(crate) sha256: Option<String>,
+    /// Its label, for an error about the block as a whole.
+    pub(crate) place: Place,
+    config_place: Place,
+}
+
+impl AgentConfig {
+    /// Reads files, and the `.hcl` and `.json` files of directories in name order.
+    pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, ConfigError> {
+        Self::load_with(paths, FileLimits::default())
+    }
+
+    /// As [`AgentConfig::load`], with other bounds on each file.
+    pub fn load_with(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        limits: FileLimits,
+    ) -> Result<Self, ConfigError> {
+        let mut config = Self::default();
+        for path in paths {
+            let files = source::files(path.as_ref())?;
+            if files.is_empty() {
+                config.warnings.push(format!("{:?} holds no .hcl or .json file", path.as_ref()));
+            }
+            for file in files {
+                config.add(&source::read(&file, limits)?, limits)?;
+            }
+        }
+        Ok(config)
+    }
+
+    /// `plugin_dir`.
+    pub fn plugin_dir(&self) -> Option<&Path> {
+        self.plugin_dir.as_deref()
+    }
+
+    /// `data_dir`.
+    pub fn data_dir(&self) -> Option<&Path> {
+        self.data_dir.as_deref()
+    }
+
+    /// `runtime_dir`, for sockets and plugin output.
+    pub fn runtime_dir(&self) -> Option<&Path> {
+        self.runtime_dir.as_deref()
+    }
+
+    /// What loaded but may not be what was meant, one line each.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(super) fn add(&mut self, source: &Arc<Source>, limits: FileLimits) -> Parsed<()> {
+        let root = match source::is_json(source) {
+            true => json::parse(source, limits.nesting, Objects::Blocks)?,
+            false => hcl1::parse(source, limits.nesting)?,
+        };
+        let top = Section { name: "", node: &root };
+        if let Some(job) = top.entry("job").or_else(|| top.entry("Job")) {
+            return Err(job
+                .place
+                .error("this is a job file, not an agent file")
+                .with_help("give it to `hostler run`"));
+        }
+        keys::TOP.check(top, &mut self.warnings)?;
+        replace(&mut self.plugin_dir, top.text("plugin_dir")?);
+        replace(&mut self.data_dir, top.text("data_dir")?);
+        replace(&mut self.runtime_dir, top.text("runtime_dir")?);
+        replace(&mut self.name, top.text("name")?);
+        replace(&mut self.datacenter, top.text("datacenter")?);
+        replace(&mut self.region, top.text("region")?);
+        for client in top.blocks("client")? {
+            self.add_client(client)?;
+        }
+        for (label, block) in top.labelled("plugin")? {
+            self.add_plugin(label, block)?;
+        }
+        for (id, block) in top.labelled("csi_plugin")? {
+            check_label("csi_plugin", id)?;
+            if self.csi_plugins.insert(id.key.clone(), CsiBlock::read(block)?).is_some() {
+                self.warn(&id.place, || {
+                    format!("this csi_plugin {:?} replaces an earlier one whole", id.key)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Finding a place's line reads the file up to it, so there is a limit.
+    fn warn(&mut self, place: &Place, message: impl FnOnce() -> String) {
+        if self.warnings.len() < keys::MOST_WARNINGS {
+            self.warnings.push(place.error(message()).to_string());
+        }
+    }
+
+    fn add_client(&mut self, client: Section<'_>) -> Parsed<()> {
+        keys::CLIENT.check(client, &mut self.warnings)?;
+        replace(&mut self.node_class, client.text("node_class")?);
+        // Zero means "not set" to Nomad.
+        let compute = client.number::<u64>("cpu_total_compute", 0, u32::MAX.into())?;
+        replace(&mut self.cpu_total_compute, compute.filter(|mhz| *mhz > 0));
+        let port = |key| {
+            Ok::<_, ConfigError>(client.number::<u16>(key, 0, 65535)?.filter(|port| *port > 0))
+        };
+        replace(&mut self.client_min_port, port("client_min_port")?);
+        replace(&mut self.client_max_port, port("client_max_port")?);
+        if let (Some(min), Some(max)) = (self.client_min_port, self.client_max_port)
+            && min > max
+        {
+            return Err(client.error(
+                "client_min_port",
+                format!("{min} is above client_max_port, which is {max}"),
+            ));
+        }
+        self.meta.extend(client.map("meta")?);
+        for options in client.blocks("options")? {
+            keys::OPTIONS.check(options, &mut self.warnings)?;
+            let enable =
+                options.get("driver.raw_exec.enable", |value| match value.to_text()?.as_str() {
+                    "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
+                    "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
+                    _ => Err(value.expected("true or false")),
+                });
+            replace(&mut self.raw_exec_enable, enable?);
+        }
+        let options = client.map("options")?;
+        let list_changed =
+            options.keys().any(|key| key.starts_with("driver.") && key.ends_with("list"));
+        self.options.extend(options);
+        if list_changed {
+            self.driver_allowlist = self.list(["driver.allowlist", "driver.whitelist"]);
+            self.driver_denylist = self.list(["driver.denylist", "driver.blacklist"]);
+        }
+        Ok(())
+    }
+
+    /// The names under the first of `spellings` that is set.
+    fn list(&self, spellings: [&str; 2]) -> Vec<String> {
+        let text =
+            spellings.iter().find_map(|key| self.options.get(*key)).map_or("", String::as_str);
+        text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+    }
+
+    fn add_plugin(&mut self, label: &Entry, block: Section<'_>) -> Parsed<()> {
+        check_label("plugin", label)?;
+        if label.key == "config" {
+            return Err(label
+                .place
+                .error("plugin needs a label")
+                .with_help("write `plugin \"NAME\" { config { ... } }`"));
+        }
+        let named = |error: ConfigError| error.in_plugin(&label.key);
+        let block = Section { name: "", ..block };
+        block.only(&["args", "config", "sha256"]).map_err(named)?;
+        let args = block.texts("args").map_err(named)?.unwrap_or_default();
+        let config = block.config().map_err(named)?;
+        let sha256 = block.get("sha256", |value| match value.to_text()? {
+            digits
+                if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+            {
+                Ok(digits.to_lowercase())
+            }
+            _ => Err(value.expected("64 hexadecimal digits, as sha256sum prints them")),
+        });
+        let sha256 = sha256.map_err(named)?;
+
+        let mut merged = self.plugins.remove(&label.key).unwrap_or_default();
+        if !config.is_empty() && !merged.config.is_empty() {
+            self.warn(&label.place, || {
+                format!(
+                    "this config of plugin {:?} replaces the whole of the one at {}",
+                    label.key, merged.config_place
+                )
+            });
+        }
+        if !config.is_empty() || merged.config.is_empty() {
+            (merged.config, merged.config_place) = (config, label.place.clone());
+        }
+        if !args.is_empty() {
+            merged.args = args;
+        }
+        replace(&mut merged.sha256, sha256);
+        merged.place = label.place.clone();
+        self.plugins.insert(label.key.clone(), merged);
+        Ok(())
+    }
+}
+
+fn replace<T>(setting: &mut Option<T>, later: Option<impl Into<T>>) {
+    if let Some(later) = later {
+        *setting = Some(later.into());
+    }
+}
+
+fn check_label(kind: &str, label: &Entry) -> Parsed<()> {
+    super::section::check_name(&label.key).map_err(|problem| {
+        label
+            .place
+            .error(format!("{kind} {:?}: {problem}", label.key))
+            .with_help("a label is a plain name, such as an executable's file name")
+    })
+}

@@ -1,0 +1,1 @@
+//! Puts an agent config into a host builder.
