@@ -1,59 +1,210 @@
 //! The host's and the drivers' end of a keeper.
 
-use std::io;
+use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
 
-/// How much of each of a task's two streams is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LogLimits {
-    pub(crate) max_files: u32,
-    pub(crate) max_file_bytes: u64,
-}
+use rustix::fs::{Access, FlockOperation};
+use serde::de::DeserializeOwned;
 
-/// The FIFOs for a task's standard output and error, where Nomad has them.
-pub(crate) fn fifo_paths(alloc_dir: &Path, task: &str) -> [PathBuf; 2] {
-    ["stdout", "stderr"].map(|stream| alloc_dir.join(format!("alloc/logs/.{task}.{stream}.fifo")))
-}
+use super::protocol::{Call, Home, Refusal, Request, RunState};
+use super::{LogLimits, fifo_paths};
+use crate::model::ProcessId;
+use crate::sys::process::Process;
+use crate::sys::spawn::detach;
+use crate::sys::task::{Doing, message};
+
+const EXECUTABLE: &str = "hostler-keeper";
+/// Far longer than any call takes on a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Finds `hostler-keeper`: `named` (`Context::keeper`) if there is one; else beside the running
-/// executable, in the directory above that (where cargo's tests run), or on `PATH`.
-pub(crate) fn find_executable(_named: Option<&Path>) -> io::Result<PathBuf> {
-    Err(io::ErrorKind::Unsupported.into())
+/// executable, in the directory above that if it is one of cargo's, or on `PATH`.
+pub(crate) fn find_executable(named: Option<&Path>) -> io::Result<PathBuf> {
+    let runs = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    let missing = |message| io::Error::new(io::ErrorKind::NotFound, message);
+    if let Some(named) = named {
+        let found = std::path::absolute(named).ok().filter(runs);
+        return found
+            .ok_or_else(|| missing(format!("the keeper {named:?} is not an executable file")));
+    }
+    let ours = env::current_exe().unwrap_or_default();
+    let beside = ours.parent();
+    let above = beside
+        .filter(|dir| dir.ends_with("deps") || dir.ends_with("examples"))
+        .and_then(Path::parent);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let dirs = beside.into_iter().chain(above).map(PathBuf::from).chain(env::split_paths(&path));
+    dirs.filter(|dir| dir.is_absolute()).map(|dir| dir.join(EXECUTABLE)).find(runs).ok_or_else(
+        || missing(format!("{EXECUTABLE} was not found: install it beside {ours:?}, or on PATH")),
+    )
 }
 
 /// Where one task's keeper listens. It holds no descriptor, and dropping it ends nothing.
 #[derive(Clone, Debug)]
 pub(crate) struct Keeper {
-    dir: PathBuf,
+    home: Home,
+    process: Option<ProcessId>,
 }
 
 impl Keeper {
     /// The keeper of that task, whether or not it runs.
     pub(crate) fn of(alloc_dir: &Path, task: &str) -> Self {
-        Self { dir: alloc_dir.join(".keeper").join(task) }
+        Self { home: Home { alloc_dir: alloc_dir.into(), task: task.into() }, process: None }
+    }
+
+    /// Speaks only to `process`, and to nothing else that may listen in its place.
+    pub(crate) fn only(self, process: ProcessId) -> Self {
+        Self { process: Some(process), ..self }
     }
 
     /// Starts it, unless it runs. `named` is for [`find_executable`].
-    pub(crate) fn ensure(&self, _named: Option<&Path>) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+    pub(crate) fn ensure(&self, named: Option<&Path>) -> io::Result<()> {
+        self.home.check()?;
+        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::ZERO);
+        loop {
+            match self.ask(&Request::Ping) {
+                Err(Refusal::NoKeeper) if Instant::now() < deadline => {}
+                other => return other.map_err(io::Error::other),
+            }
+            // A second round means that another keeper was just starting or ending.
+            std::thread::sleep(std::mem::replace(&mut pause, Duration::from_millis(20)));
+            self.spawn(&find_executable(named)?)?;
+        }
+    }
+
+    fn spawn(&self, executable: &Path) -> io::Result<()> {
+        let mut command = Command::new(executable);
+        command
+            .arg(std::path::absolute(&self.home.alloc_dir)?)
+            .arg(&self.home.task)
+            .current_dir("/");
+        command.env_clear().envs(env::var_os("LD_LIBRARY_PATH").map(|it| ("LD_LIBRARY_PATH", it)));
+        // It forks, so that it is nobody's to reap, and closes its standard error once it listens.
+        let output = detach(&mut command).stdin(Stdio::null()).stdout(Stdio::null()).output();
+        let output = output.doing(format_args!("run {executable:?}"))?;
+        if output.status.success() && output.stderr.is_empty() {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(&output.stderr);
+        let why = if said.is_empty() { output.status.to_string() } else { said.trim().into() };
+        Err(io::Error::other(format!("{executable:?} did not start: {why}")))
     }
 
     /// Has it make the FIFOs of [`fifo_paths`] and read them into `alloc/logs/TASK.stdout.N` and
     /// `TASK.stderr.N`, going on from the highest `N`. `alloc/logs` must exist. Writers may come
-    /// and go. A second call only changes the limits.
-    pub(crate) fn collect_logs(&self, _limits: LogLimits) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+    /// and go. A second call changes the limits, and replaces a FIFO that has been removed.
+    pub(crate) fn collect_logs(&self, limits: LogLimits) -> io::Result<()> {
+        self.ask(&Request::CollectLogs(limits)).map_err(io::Error::other)
     }
 
     /// Returns when the FIFOs have no writer and all that was in them is in the files, or after
     /// two seconds. A keeper that does not run is no error.
     pub(crate) fn drain(&self) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+        match self.ask(&Request::Drain) {
+            Err(Refusal::NoKeeper) => Ok(()),
+            other => other.map_err(io::Error::other),
+        }
     }
 
     /// Kills what it is the parent of, drains, removes the FIFOs and its own directory, and
     /// returns when it has exited. A keeper that does not run is no error.
     pub(crate) fn end(&self) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+        self.home.check()?;
+        match self.send(&Request::End, &[]) {
+            // Its exit closes the connection.
+            Ok(mut connection) => {
+                connection.read_to_end(&mut Vec::new()).map(drop).or_else(ignore_hang_up)?
+            }
+            Err(Refusal::NoKeeper) => {}
+            Err(other) => return Err(io::Error::other(other)),
+        }
+        self.sweep();
+        for fifo in fifo_paths(&self.home.alloc_dir, &self.home.task) {
+            let _ = fs::remove_file(fifo);
+        }
+        Ok(())
+    }
+
+    /// Makes a call about the run `id`, and leaves the answers to [`reply`](Self::reply).
+    pub(crate) fn begin(
+        &self,
+        id: &str,
+        call: Call,
+        fds: &[BorrowedFd],
+    ) -> Result<UnixStream, Refusal> {
+        self.send(&Request::Run(id.into(), call), fds)
+    }
+
+    /// Reads one answer.
+    pub(crate) fn reply<T: DeserializeOwned>(connection: &UnixStream) -> Result<T, Refusal> {
+        message::receive(connection).map_err(unanswered)?.0
+    }
+
+    /// The state of the run `id`, if it ended while it had a keeper.
+    pub(crate) fn saved(&self, id: &str) -> Option<RunState> {
+        self.home.saved(id)
+    }
+
+    /// Removes what a keeper that has died left of the run `id`.
+    pub(crate) fn forget(&self, id: &str) {
+        self.home.forget(id);
+        self.sweep();
+    }
+
+    /// Removes the directory, unless a keeper holds it.
+    fn sweep(&self) {
+        if let Ok(dir) = self.home.open()
+            && rustix::fs::flock(&dir, FlockOperation::NonBlockingLockExclusive).is_ok()
+        {
+            self.home.remove();
+        }
+    }
+
+    fn ask(&self, request: &Request) -> Result<(), Refusal> {
+        Self::reply(&self.send(request, &[])?)
+    }
+
+    fn send(&self, request: &Request, fds: &[BorrowedFd]) -> Result<UnixStream, Refusal> {
+        let connection = self.connect().map_err(unanswered)?;
+        message::send(&connection, request, fds).map_err(unanswered)?;
+        Ok(connection)
+    }
+
+    fn connect(&self) -> io::Result<UnixStream> {
+        let dir = self.home.open()?;
+        let connection = UnixStream::connect(Home::socket(&dir))?;
+        let peer = rustix::net::sockopt::socket_peercred(&connection)?;
+        let is_peer = |id: &ProcessId| {
+            id.pid == peer.pid.as_raw_pid().unsigned_abs() && Process::find(id).is_some()
+        };
+        if !self.process.as_ref().is_none_or(is_peer) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        if peer.uid != rustix::process::geteuid() {
+            return Err(io::Error::other(format!("another user listens in {:?}", self.home.dir())));
+        }
+        connection.set_read_timeout(Some(PATIENCE))?;
+        connection.set_write_timeout(Some(PATIENCE))?;
+        Ok(connection)
+    }
+}
+
+fn ignore_hang_up(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::ConnectionReset { Ok(()) } else { Err(error) }
+}
+
+/// Tells a keeper that is gone from trouble that may pass, such as a lack of descriptors.
+fn unanswered(cause: io::Error) -> Refusal {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    match cause.kind() {
+        NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof => {
+            Refusal::NoKeeper
+        }
+        _ => Refusal::Unreachable(cause.to_string()),
     }
 }

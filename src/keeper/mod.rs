@@ -17,5 +17,12 @@
 //! 3. [`Keeper::end`] when the task is gone, before it removes the directories.
 
 mod client;
+mod logs;
+mod protocol;
+mod run;
+mod serve;
 
-pub(crate) use client::{Keeper, LogLimits, fifo_paths, find_executable};
+pub(crate) use client::{Keeper, find_executable};
+pub(crate) use logs::{LogLimits, fifo_paths};
+pub(crate) use protocol::{Call, Refusal, RunState};
+pub use serve::main;

@@ -1,7 +1,24 @@
-//! Built-in drivers.
+//! The drivers whose task is a process that a keeper is the parent of: `raw_exec`, `exec`, `java`.
+//!
+//! Another driver that runs a host process keeps a [`Supervisor`], gives it a [`Program`], and
+//! returns the [`ProcessHandle`] or wraps it.
+
+mod command;
+mod exec;
+mod handle;
+mod isolation;
+mod java;
+mod raw_exec;
+mod stats;
+mod supervisor;
+
+pub(crate) use handle::ProcessHandle;
+pub(crate) use supervisor::{Program, Supervisor};
 
 use crate::plugin::Plugin;
 
+const VERSION: &str = "0.1.0";
+
 pub(super) fn plugins() -> Vec<Plugin> {
-    Vec::new()
+    vec![raw_exec::plugin(), exec::plugin(), java::plugin()]
 }

@@ -1,1 +1,41 @@
-//! Linux for tasks.
+//! Linux, for tasks: starting one in isolation, limiting it, measuring it and ending all of it.
+
+pub(crate) mod cgroup;
+pub(crate) mod launch;
+pub(crate) mod message;
+pub(crate) mod privileges;
+pub(crate) mod ready;
+pub(crate) mod root;
+pub(crate) mod signal;
+pub(crate) mod tree;
+
+use std::fmt::Display;
+use std::io;
+
+/// Says what was being done when a system call failed.
+pub(crate) trait Doing<T> {
+    /// `what` completes "cannot ...".
+    fn doing(self, what: impl Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, what: impl Display) -> io::Result<T> {
+        self.map_err(|cause| {
+            let cause = cause.into();
+            io::Error::new(cause.kind(), format!("cannot {what}: {cause}"))
+        })
+    }
+}
+
+/// Forks, and gives the parent the child's pid.
+///
+/// # Safety
+///
+/// The process must have only one thread.
+pub(crate) unsafe fn fork() -> io::Result<Option<rustix::process::Pid>> {
+    // SAFETY: with one thread, the child inherits no lock that is held.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()).doing("fork"),
+        pid => Ok(rustix::process::Pid::from_raw(pid)),
+    }
+}

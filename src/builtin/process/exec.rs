@@ -1,0 +1,51 @@
+//! `exec`: a process in a root, namespaces and a cgroup of its own.
+
+use std::sync::Arc;
+
+use super::VERSION;
+use super::isolation::Isolator;
+use super::raw_exec::CommandLine;
+use crate::model::{Capabilities, DriverFingerprint, StoredHandle, TaskConfig};
+use crate::plugin::{Cancel, Driver, Plugin, PluginError, Started, TaskContext, TaskHandle};
+use crate::schema::{Spec, Type};
+
+pub(super) fn plugin() -> Plugin {
+    let mut schema = Isolator::plugin_schema();
+    schema.push(("no_pivot_root", Spec::attr(Type::Bool).default(false)));
+    Plugin::driver("exec", VERSION, |config, context| Isolator::new(config, context).map(Exec))
+        .schema(Spec::object(schema))
+}
+
+struct Exec(Isolator);
+
+impl Driver for Exec {
+    fn fingerprint(&self) -> Result<DriverFingerprint, PluginError> {
+        let healthy = DriverFingerprint::healthy().attribute("driver.exec", true);
+        Ok(Isolator::obstacle().unwrap_or_else(|| self.0.supervisor.checked(healthy)))
+    }
+
+    fn task_schema(&self) -> Result<Option<Spec>, PluginError> {
+        Ok(Some(Isolator::task_schema(CommandLine::schema())))
+    }
+
+    fn capabilities(&self) -> Result<Capabilities, PluginError> {
+        Ok(Isolator::capabilities())
+    }
+
+    fn validate(&self, task: &TaskConfig) -> Result<(), PluginError> {
+        CommandLine::program(task)?;
+        self.0.validate(task)
+    }
+
+    fn start(&self, task: &TaskContext, cancel: &Cancel) -> Result<Started, PluginError> {
+        self.0.start(task.config(), CommandLine::program(task.config())?, None, cancel)
+    }
+
+    fn open(&self, stored: &StoredHandle) -> Result<Arc<dyn TaskHandle>, PluginError> {
+        Ok(self.0.supervisor.open(stored)?)
+    }
+
+    fn abandon(&self, stored: &StoredHandle) -> Result<(), PluginError> {
+        self.0.supervisor.abandon(stored)
+    }
+}

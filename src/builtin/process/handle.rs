@@ -1,0 +1,298 @@
+//! A task that is a keeper's child.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, at, never, select};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::command;
+use super::stats::Meter;
+use crate::keeper::{Call, Keeper, Refusal, RunState};
+use crate::model::{
+    ExecResult, ExitResult, ProcessId, StoredHandle, TaskState, TaskStats, TaskStatus, TaskUpdate,
+};
+use crate::plugin::{Cancel, ErrorKind, ExecSession, PluginError, TaskHandle};
+use crate::sys::process::Process;
+use crate::sys::task::cgroup::Cgroup;
+use crate::sys::task::ready::Readiness;
+use crate::sys::task::signal;
+use crate::sys::thread::lock;
+
+/// The driver's state in a stored handle.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) keeper: ProcessId,
+    pub(super) process: ProcessId,
+    pub(super) cgroup: Option<Cgroup>,
+    pub(super) notes: BTreeMap<String, String>,
+}
+
+/// A supervised process, with all that it has started. Its usual stop signal is SIGINT.
+pub(crate) struct ProcessHandle {
+    stored: StoredHandle,
+    record: Record,
+    keeper: Keeper,
+    meter: Mutex<Meter>,
+    destroyed: AtomicBool,
+    pub(super) readiness: Arc<Readiness>,
+}
+
+pub(super) fn cancelled() -> PluginError {
+    PluginError::new(ErrorKind::Cancelled, "the call was cancelled")
+}
+
+/// A channel that rings after `timeout`. One that is too long to count never does.
+pub(super) fn timer(timeout: Duration) -> Receiver<Instant> {
+    Instant::now().checked_add(timeout).map_or_else(never, at)
+}
+
+fn named_signal(name: &str) -> Result<Signal, PluginError> {
+    let unknown =
+        || PluginError::invalid(format!("{name:?} is not a signal: use a name such as SIGHUP"));
+    signal::by_name(name).ok_or_else(unknown)
+}
+
+impl ProcessHandle {
+    pub(super) fn new(
+        stored: StoredHandle,
+        readiness: Arc<Readiness>,
+        core_mhz: f64,
+    ) -> Result<Self, PluginError> {
+        let record: Record = stored.decode()?;
+        let keeper =
+            Keeper::of(&stored.config.alloc_dir, &stored.config.name).only(record.keeper.clone());
+        let meter = Mutex::new(Meter::new(core_mhz));
+        Ok(Self { stored, record, keeper, meter, destroyed: AtomicBool::new(false), readiness })
+    }
+
+    /// What the driver put in [`Program::notes`](super::Program::notes).
+    pub(crate) fn notes(&self) -> &BTreeMap<String, String> {
+        &self.record.notes
+    }
+
+    /// Waits for at most `timeout`, and gives `None` if it still runs.
+    pub(crate) fn wait_for(
+        &self,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<Option<ExitResult>, PluginError> {
+        let reply = match self.keeper.begin(self.id(), Call::Wait, &[]) {
+            Ok(connection) => {
+                let watch = self.readiness.readable(&connection);
+                let watch =
+                    watch.map_err(|cause| self.error(Refusal::Unreachable(cause.to_string())))?;
+                select! {
+                    recv(watch.ready) -> _ => Keeper::reply(&connection),
+                    recv(timer(timeout)) -> _ => return Ok(None),
+                    recv(cancel.channel()) -> _ => return Err(cancelled()),
+                }
+            }
+            Err(refusal) => Err(refusal),
+        };
+        Ok(self.or_saved(reply)?.ended.map(|(_, exit)| exit))
+    }
+
+    fn id(&self) -> &str {
+        &self.stored.config.id
+    }
+
+    fn ask(&self, call: Call) -> Result<RunState, Refusal> {
+        Keeper::reply(&self.keeper.begin(self.id(), call, &[])?)
+    }
+
+    pub(super) fn state(&self) -> Result<RunState, PluginError> {
+        self.or_saved(self.ask(Call::State))
+    }
+
+    fn running(&self) -> Result<RunState, PluginError> {
+        Some(self.state()?)
+            .filter(|state| state.ended.is_none())
+            .ok_or_else(|| PluginError::other("the task has ended"))
+    }
+
+    /// Starts a command in the task. Its exit result is the next reply on the connection.
+    pub(super) fn begin_command(
+        &self,
+        argv: &[String],
+        terminal: Option<(u16, u16)>,
+        fds: &[BorrowedFd],
+    ) -> Result<UnixStream, PluginError> {
+        let connection =
+            self.keeper.begin(self.id(), Call::Exec { argv: argv.into(), terminal }, fds);
+        let started = connection.and_then(|it| Keeper::reply::<RunState>(&it).map(|_| it));
+        started.map_err(|refusal| self.error(refusal))
+    }
+
+    /// Where the keeper has gone, the run either ended before it did, or is lost with it.
+    fn or_saved(&self, reply: Result<RunState, Refusal>) -> Result<RunState, PluginError> {
+        match reply {
+            Err(Refusal::NoKeeper) => self.keeper.saved(self.id()).ok_or_else(|| {
+                let _ = self.remove_remains();
+                self.error(Refusal::NoKeeper)
+            }),
+            other => other.map_err(|refusal| self.error(refusal)),
+        }
+    }
+
+    /// Does a dead keeper's work.
+    fn remove_remains(&self) -> Result<(), PluginError> {
+        if let Some(process) = Process::find(&self.record.process) {
+            process.kill_group();
+            process.signal(Signal::KILL)?;
+        }
+        self.record.cgroup.as_ref().map_or(Ok(()), Cgroup::remove)?;
+        self.keeper.forget(self.id());
+        Ok(())
+    }
+
+    pub(super) fn error(&self, refusal: Refusal) -> PluginError {
+        let kind = match refusal {
+            Refusal::NoKeeper | Refusal::NoSuchRun => ErrorKind::TaskNotFound,
+            Refusal::Unreachable(_) => ErrorKind::Unavailable,
+            Refusal::Failed(_) => ErrorKind::Other,
+        };
+        let message = match kind {
+            // Hosts know it by its first words.
+            ErrorKind::TaskNotFound if self.destroyed.load(Ordering::Relaxed) => {
+                "task not found for given id".into()
+            }
+            ErrorKind::TaskNotFound => format!("task not found for given id: {refusal}"),
+            _ => refusal.to_string(),
+        };
+        PluginError::new(kind, message).caused_by(refusal)
+    }
+}
+
+impl TaskHandle for ProcessHandle {
+    fn stored(&self) -> StoredHandle {
+        self.stored.clone()
+    }
+
+    fn wait(&self, cancel: &Cancel) -> Result<ExitResult, PluginError> {
+        loop {
+            if let Some(exit) = self.wait_for(Duration::MAX, cancel)? {
+                return Ok(exit);
+            }
+        }
+    }
+
+    fn kill(
+        &self,
+        signal: Option<&str>,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<(), PluginError> {
+        if !timeout.is_zero() {
+            // A misspelt name must not make a task impossible to stop.
+            let named = signal.filter(|name| !name.is_empty()).map(named_signal);
+            let signal =
+                named.and_then(|it| it.inspect_err(|why| log::warn!("{why}; sending SIGINT")).ok());
+            // It fails if the task has ended, which the wait then shows.
+            let _ = self.ask(Call::Signal(signal.unwrap_or(Signal::INT).as_raw()));
+            if self.wait_for(timeout, cancel)?.is_some() {
+                return Ok(());
+            }
+        }
+        self.or_saved(self.ask(Call::Kill))?;
+        self.wait(cancel).map(drop)
+    }
+
+    fn destroy(&self, force: bool) -> Result<(), PluginError> {
+        if !force && self.running().is_ok() {
+            return Err(PluginError::other(
+                "the task is still running: stop it, or destroy it by force",
+            ));
+        }
+        match self.ask(Call::Destroy) {
+            Ok(_) | Err(Refusal::NoSuchRun) => {}
+            Err(Refusal::NoKeeper) => self.remove_remains()?,
+            Err(other) => return Err(self.error(other)),
+        }
+        self.destroyed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn inspect(&self) -> Result<TaskStatus, PluginError> {
+        let RunState { id, process, started_at, ended, .. } = self.state()?;
+        let (completed_at, exit) = ended.unzip();
+        Ok(TaskStatus {
+            id,
+            name: self.stored.config.name.clone(),
+            state: if exit.is_some() { TaskState::Exited } else { TaskState::Running },
+            started_at: Some(started_at),
+            completed_at,
+            exit,
+            attributes: [("pid".into(), process.pid.to_string())].into(),
+            network: None,
+        })
+    }
+
+    fn update(&self, update: &TaskUpdate) -> Result<(), PluginError> {
+        let Some(resources) = &update.resources else { return Ok(()) };
+        let unlimited = || {
+            PluginError::new(
+                ErrorKind::NotSupported,
+                "the driver sets no limits, so it cannot change them",
+            )
+        };
+        let cgroup = self.record.cgroup.as_ref().ok_or_else(unlimited)?;
+        self.running()?;
+        cgroup.limit(resources).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::ResourceBusy => {
+                PluginError::invalid("the task is using more memory than the new limit")
+                    .caused_by(cause)
+            }
+            _ => cause.into(),
+        })
+    }
+
+    fn stats(&self) -> Result<TaskStats, PluginError> {
+        let state = self.state()?;
+        Ok(lock(&self.meter).sample(&state, self.record.cgroup.as_ref()))
+    }
+
+    fn signal(&self, signal: &str) -> Result<(), PluginError> {
+        let sent = self.ask(Call::Signal(named_signal(signal)?.as_raw()));
+        sent.map(drop).map_err(|refusal| self.error(refusal))
+    }
+
+    fn exec(
+        &self,
+        argv: &[String],
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<ExecResult, PluginError> {
+        command::run(self, argv, timeout, cancel)
+    }
+
+    fn exec_streaming(
+        &self,
+        session: ExecSession,
+        cancel: &Cancel,
+    ) -> Result<ExitResult, PluginError> {
+        command::stream(self, session, cancel)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_state_is_stable() {
+        let process = serde_json::json!({"pid": 1, "start_time": 2, "boot_id": "b"});
+        let v1 =
+            serde_json::json!({"v1": {"memory": "m", "cpu": "c", "cpuacct": "a", "cpuset": null}});
+        for cgroup in [v1, serde_json::json!({"v2": {"dir": "d", "ours": true}})] {
+            let first = serde_json::json!({"keeper": process, "process": process, "cgroup": cgroup, "notes": {}});
+            let stored = StoredHandle::new(&Default::default(), &first).unwrap();
+            assert_eq!(serde_json::to_value(stored.decode::<Record>().unwrap()).unwrap(), first);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! What `exec` and `java` share: their settings for isolation, and what a task gets from them.
+
+use std::path::{Component, Path, PathBuf};
+
+use rustix::thread::CapabilitySet;
+use serde::Deserialize;
+
+use super::supervisor::other_user;
+use super::{Program, Supervisor};
+use crate::model::{
+    Capabilities, DeviceNode, DnsConfig, DriverFingerprint, FsIsolation, NetworkMode, TaskConfig,
+    TaskMount,
+};
+use crate::plugin::{Cancel, Context, PluginError, Started};
+use crate::schema::{Spec, Type};
+use crate::sys::task::cgroup::Cgroup;
+use crate::sys::task::launch::Isolation;
+use crate::sys::task::privileges::{Privileges, capability};
+use crate::sys::task::root::{self, Bind, Node, Root};
+
+const DEFAULT_USER: &str = "nobody";
+const NEEDS_ROOT: &str = "Driver must run as root";
+const DEFAULT_CAPS: [&str; 13] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
+
+/// The plugin's settings.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Config {
+    no_pivot_root: bool,
+    default_pid_mode: String,
+    default_ipc_mode: String,
+    allow_caps: Option<Vec<String>>,
+}
+
+/// A task's settings.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wishes {
+    pid_mode: String,
+    ipc_mode: String,
+    cap_add: Vec<String>,
+    cap_drop: Vec<String>,
+}
+
+/// Runs programs in isolation.
+pub(super) struct Isolator {
+    pub(super) supervisor: Supervisor,
+    no_pivot: bool,
+    own_pids: bool,
+    own_ipc: bool,
+    allowed: CapabilitySet,
+}
+
+impl Isolator {
+    pub(super) fn plugin_schema() -> Vec<(&'static str, Spec)> {
+        let mode = || Spec::attr(Type::String).default("private");
+        let caps = Spec::attr(Type::list(Type::String)).default(DEFAULT_CAPS);
+        vec![("default_pid_mode", mode()), ("default_ipc_mode", mode()), ("allow_caps", caps)]
+    }
+
+    /// A task's schema: the driver's `own` keys, and those for isolation.
+    pub(super) fn task_schema(own: impl IntoIterator<Item = (&'static str, Spec)>) -> Spec {
+        let modes = ["pid_mode", "ipc_mode"].map(|key| (key, Spec::attr(Type::String)));
+        let caps = ["cap_add", "cap_drop"].map(|key| (key, Spec::attr(Type::list(Type::String))));
+        Spec::object(own.into_iter().chain(modes).chain(caps))
+    }
+
+    pub(super) fn capabilities() -> Capabilities {
+        Capabilities {
+            signals: true,
+            exec: true,
+            fs_isolation: FsIsolation::Chroot,
+            network_modes: vec![NetworkMode::Host, NetworkMode::Group],
+            mounts: true,
+            ..Capabilities::default()
+        }
+    }
+
+    /// What the driver reports in place of its health, if it cannot isolate a task here.
+    pub(super) fn obstacle() -> Option<DriverFingerprint> {
+        if !rustix::process::geteuid().is_root() {
+            return Some(DriverFingerprint::undetected(NEEDS_ROOT));
+        }
+        let why = root::probe().and_then(|()| Cgroup::plan("probe", "")).err()?;
+        Some(DriverFingerprint::unhealthy(why.to_string()))
+    }
+
+    pub(super) fn new(config: Config, context: &Context) -> Result<Self, PluginError> {
+        let listed = config.allow_caps.map(|names| caps("allow_caps", &names));
+        Ok(Self {
+            supervisor: Supervisor::new(context),
+            no_pivot: config.no_pivot_root,
+            own_pids: is_private("default_pid_mode", &config.default_pid_mode, true)?,
+            own_ipc: is_private("default_ipc_mode", &config.default_ipc_mode, true)?,
+            allowed: listed.unwrap_or_else(|| caps("allow_caps", &DEFAULT_CAPS))?,
+        })
+    }
+
+    /// Refuses what [`start`](Self::start) would, on any machine.
+    pub(super) fn validate(&self, task: &TaskConfig) -> Result<(), PluginError> {
+        let wishes = task.decode()?;
+        self.privileges(&wishes)?;
+        self.namespaces(&wishes)?;
+        self.root(task)?;
+        other_user(&task.user).map(drop)
+    }
+
+    /// Starts `program` with the task's directory as its root, and `also` mounted there.
+    pub(super) fn start(
+        &self,
+        task: &TaskConfig,
+        mut program: Program,
+        also: Option<Bind>,
+        cancel: &Cancel,
+    ) -> Result<Started, PluginError> {
+        if let Some(obstacle) = Self::obstacle() {
+            return Err(PluginError::other(format!(
+                "the task cannot be isolated: {}",
+                obstacle.description
+            )));
+        }
+        let (wishes, linux) = (task.decode()?, &task.resources.linux);
+        let (own_pids, own_ipc) = self.namespaces(&wishes)?;
+        let mut root = self.root(task)?;
+        root.binds.extend(also);
+        program.isolation = Some(Isolation {
+            root,
+            cgroup: Cgroup::plan(&cgroup_name(task), &linux.cpuset_cgroup)?,
+            privileges: self.privileges(&wishes)?,
+            own_pids,
+            own_ipc,
+            oom_score_adj: linux.oom_score_adj,
+        });
+        program.dir = "/".into();
+        if program.user.is_empty() {
+            program.user = DEFAULT_USER.into();
+        }
+        Ok(Started::new(self.supervisor.start(task, program, cancel)?))
+    }
+
+    fn namespaces(&self, wishes: &Wishes) -> Result<(bool, bool), PluginError> {
+        Ok((
+            is_private("pid_mode", &wishes.pid_mode, self.own_pids)?,
+            is_private("ipc_mode", &wishes.ipc_mode, self.own_ipc)?,
+        ))
+    }
+
+    fn privileges(&self, wishes: &Wishes) -> Result<Privileges, PluginError> {
+        let added = caps("cap_add", &wishes.cap_add)?;
+        let refused: Vec<_> = (added - self.allowed).iter_names().map(|(name, _)| name).collect();
+        if !refused.is_empty() {
+            return Err(PluginError::invalid(format!(
+                "cap_add asks for {}: add that to allow_caps in the plugin's config",
+                refused.join(", ")
+            )));
+        }
+        let usual = caps("allow_caps", &DEFAULT_CAPS)? & self.allowed;
+        let bounding = (usual - caps("cap_drop", &wishes.cap_drop)?) | added;
+        // With the rest, such as SETUID and DAC_OVERRIDE, any user would be as good as root.
+        let granted = added | (bounding & CapabilitySet::NET_BIND_SERVICE);
+        Ok(Privileges { bounding: bounding.bits(), granted: granted.bits() })
+    }
+
+    fn root(&self, task: &TaskConfig) -> Result<Root, PluginError> {
+        let linux = &task.resources.linux;
+        if !linux.cpuset_cpus.is_empty() && linux.cpuset_cgroup.is_empty() {
+            return Err(PluginError::invalid(
+                "cores needs a host that makes a cpuset for the task: use cpu instead",
+            ));
+        }
+        let source = std::path::absolute(task.shared_dir())?;
+        let shared =
+            Bind { source, target: "/alloc".into(), read_only: false, follows_host: false };
+        let mut binds = [Ok(shared)]
+            .into_iter()
+            .chain(task.mounts.iter().map(bind))
+            .collect::<Result<Vec<_>, _>>()?;
+        // A mount would hide those made below it before.
+        binds.sort_by_key(|bind| bind.target.components().count());
+        Ok(Root {
+            dir: std::path::absolute(task.task_dir())?,
+            binds,
+            nodes: task.devices.iter().map(node).collect::<Result<_, _>>()?,
+            resolv_conf: task.dns.as_ref().map(resolv_conf),
+            no_pivot: self.no_pivot,
+        })
+    }
+}
+
+fn is_private(key: &str, mode: &str, default: bool) -> Result<bool, PluginError> {
+    match mode {
+        "" => Ok(default),
+        "private" => Ok(true),
+        "host" => Ok(false),
+        _ => Err(PluginError::invalid(format!("{key} is {mode:?}: use \"private\" or \"host\""))),
+    }
+}
+
+fn caps(key: &str, names: &[impl AsRef<str>]) -> Result<CapabilitySet, PluginError> {
+    let unknown = |name| {
+        PluginError::invalid(format!(
+            "{key} has {name:?}: use a capability such as \"net_raw\", or \"all\""
+        ))
+    };
+    names
+        .iter()
+        .map(AsRef::as_ref)
+        .map(|name| capability(name).ok_or_else(|| unknown(name)))
+        .collect()
+}
+
+/// A name that shows whose the cgroup is, and is never used twice.
+fn cgroup_name(task: &TaskConfig) -> String {
+    let plain = |text: &str| -> String {
+        text.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-').take(64).collect()
+    };
+    format!("{}.{}.{:016x}", plain(&task.alloc_id), plain(&task.name), crate::sys::random())
+}
+
+/// A place in the task's root.
+fn target(task_path: &str) -> Result<PathBuf, PluginError> {
+    let path = Path::new("/").join(task_path);
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    if climbs || path.parent().is_none() || path.starts_with("/proc") || path == Path::new("/dev") {
+        return Err(PluginError::invalid(format!(
+            "nothing can be mounted at {task_path:?}: use a path with no \"..\" that is not /, /dev or in /proc"
+        )));
+    }
+    Ok(path)
+}
+
+fn bind(mount: &TaskMount) -> Result<Bind, PluginError> {
+    let refuse = |key, value: &str| {
+        PluginError::invalid(format!(
+            "the mount at {:?} has {key} {value:?}, which is not supported",
+            mount.task_path
+        ))
+    };
+    if !mount.selinux_label.is_empty() {
+        return Err(refuse("selinux_label", &mount.selinux_label));
+    }
+    let follows_host = match mount.propagation_mode.as_str() {
+        "" | "private" => false,
+        "host-to-task" => true,
+        other => return Err(refuse("propagation_mode", other)),
+    };
+    let source = std::path::absolute(&mount.host_path)?;
+    Ok(Bind { source, target: target(&mount.task_path)?, read_only: mount.read_only, follows_host })
+}
+
+fn node(device: &DeviceNode) -> Result<Node, PluginError> {
+    let may = |letter, bit| {
+        if device.permissions.is_empty() || device.permissions.contains(letter) { bit } else { 0 }
+    };
+    let source = std::path::absolute(&device.host_path)?;
+    Ok(Node { source, target: target(&device.task_path)?, mode: may('r', 0o400) | may('w', 0o200) })
+}
+
+/// What `dns` leaves out comes from the host's own file.
+fn resolv_conf(dns: &DnsConfig) -> String {
+    let hosts = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let mut text = String::new();
+    for (key, values) in
+        [("nameserver", &dns.servers), ("search", &dns.searches), ("options", &dns.options)]
+    {
+        let words: Vec<_> = values.iter().flat_map(|value| value.split_whitespace()).collect();
+        if words.is_empty() {
+            text.extend(
+                hosts.lines().filter(|line| line.starts_with(key)).map(|line| format!("{line}\n")),
+            );
+        } else {
+            let per_line = if key == "nameserver" { 1 } else { words.len() };
+            text.extend(words.chunks(per_line).map(|words| format!("{key} {}\n", words.join(" "))));
+        }
+    }
+    text
+}

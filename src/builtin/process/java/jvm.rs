@@ -1,0 +1,116 @@
+//! Finds the host's JVM, and its version.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::model::shorten;
+use crate::sys::process::Process;
+use crate::sys::spawn::detach;
+use crate::sys::task::Doing;
+
+const ANSWER_TIME: Duration = Duration::from_secs(30);
+const MAX_ANSWER: u64 = 1 << 16;
+
+/// One JVM as it is installed now.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Jvm {
+    /// With no link in it, since a link may be outside the task's root.
+    pub(super) path: PathBuf,
+    modified: Option<SystemTime>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Version {
+    pub(super) number: String,
+    pub(super) runtime: String,
+    pub(super) vm: String,
+}
+
+impl Jvm {
+    /// The first `java` on the host's `PATH`.
+    pub(super) fn find() -> Option<Self> {
+        std::env::split_paths(&std::env::var_os("PATH")?).filter(|dir| dir.is_absolute()).find_map(
+            |dir| {
+                let file = fs::metadata(dir.join("java")).ok()?;
+                let path = fs::canonicalize(dir.join("java")).ok()?;
+                (file.is_file() && file.permissions().mode() & 0o111 != 0)
+                    .then(|| Self { path, modified: file.modified().ok() })
+            },
+        )
+    }
+
+    /// The directory that it is installed in, if it has the usual layout.
+    pub(super) fn home(&self) -> Option<&Path> {
+        self.path.ancestors().skip(2).take(2).find(|home| home.join("release").is_file())
+    }
+
+    pub(super) fn version(&self) -> io::Result<Version> {
+        let path = &self.path;
+        let mut answer = File::from(memfd_create("java-version", MemfdFlags::CLOEXEC)?);
+        let mut command = Command::new(path);
+        command
+            .arg("-version")
+            .stdin(Stdio::null())
+            .stdout(answer.try_clone()?)
+            .stderr(answer.try_clone()?);
+        let mut child = detach(&mut command).spawn().doing(format_args!("run {path:?}"))?;
+        let process = Process::of_child(child.id())?;
+        let in_time = process.wait(ANSWER_TIME);
+        process.kill_group();
+        let status = child.wait()?;
+        let mut bytes = Vec::new();
+        answer.rewind()?;
+        answer.take(MAX_ANSWER).read_to_end(&mut bytes)?;
+        let text = String::from_utf8_lossy(&bytes);
+        if status.success() {
+            return Ok(Version::parse(&text));
+        }
+        let how = if in_time { format!("failed ({status})") } else { "did not answer".into() };
+        Err(io::Error::other(format!("{path:?} -version {how}: {:?}", shorten(text.trim(), 200))))
+    }
+}
+
+impl Version {
+    /// Reads the line `NAME version "NUMBER"` and the two after it. Notices and warnings may come
+    /// before them, and what is missing stays empty.
+    fn parse(text: &str) -> Self {
+        let is_version = |line: &str| line.split_whitespace().nth(1) == Some("version");
+        let mut lines = text.lines().map(str::trim).skip_while(|line| !is_version(line));
+        let first =
+            lines.next().and_then(|line| line.split_whitespace().nth(2)).unwrap_or_default();
+        let is_number = |c: char| c.is_ascii_digit() || matches!(c, '.' | '_');
+        let number =
+            first.split(|c| !is_number(c)).find(|part| !part.is_empty()).unwrap_or_default();
+        let mut next = || shorten(lines.next().unwrap_or_default(), 200).into_owned();
+        Self { number: number.into(), runtime: next(), vm: next() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_more_lines_than_usual_and_fewer() {
+        let usual = "openjdk version \"17.0.15\" 2025-04-15\r\nA Runtime\nA VM\n";
+        let notices =
+            "Picked up JAVA_TOOL_OPTIONS: -Dversion=\"3\"\nOpenJDK 64-Bit Server VM warning: 1\n";
+        for (text, expected) in [
+            (usual.to_owned(), ["17.0.15", "A Runtime", "A VM"]),
+            (format!("{notices}{usual}JIT - 1\nGC - 2\n"), ["17.0.15", "A Runtime", "A VM"]),
+            ("java version \"1.8.0_292-b10\"\nA Runtime".into(), ["1.8.0_292", "A Runtime", ""]),
+            ("openjdk version \"21-ea\"".into(), ["21", "", ""]),
+            ("something else".into(), ["", "", ""]),
+            (String::new(), ["", "", ""]),
+        ] {
+            let Version { number, runtime, vm } = Version::parse(&text);
+            assert_eq!([number, runtime, vm], expected, "{text}");
+        }
+    }
+}

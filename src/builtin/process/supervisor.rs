@@ -1,0 +1,173 @@
+//! Starts a process under the task's keeper, and finds it again.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::handle::{ProcessHandle, Record, cancelled};
+use crate::keeper::{Call, Keeper, RunState, find_executable};
+use crate::model::{DriverFingerprint, StoredHandle, TaskConfig};
+use crate::plugin::{Cancel, Context, PluginError, TaskHandle};
+use crate::sys::task::Doing;
+use crate::sys::task::launch::{Isolation, Launch};
+use crate::sys::task::privileges::User;
+use crate::sys::task::ready::Readiness;
+
+/// How long a host may take to open its end of a FIFO.
+const READER_TIME: Duration = Duration::from_secs(30);
+
+/// What to run. Its output goes to the task's FIFOs, and it joins the task's network namespace.
+#[derive(Clone, Debug)]
+pub(crate) struct Program {
+    /// A name with no slash is looked for on the `PATH` of `env`.
+    pub(crate) argv: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) dir: PathBuf,
+    /// A name or a number. Empty is the host's own user.
+    pub(crate) user: String,
+    /// The driver's own, kept in the stored handle: see [`ProcessHandle::notes`].
+    pub(crate) notes: BTreeMap<String, String>,
+    pub(super) prefer_local: bool,
+    pub(super) isolation: Option<Isolation>,
+}
+
+impl Program {
+    /// `argv`, on the host, with the task's environment, directory and user.
+    pub(crate) fn new(task: &TaskConfig, argv: Vec<String>) -> Self {
+        Self {
+            argv,
+            env: task.device_env.clone().into_iter().chain(task.env.clone()).collect(),
+            dir: task.task_dir(),
+            user: task.user.clone(),
+            notes: BTreeMap::new(),
+            prefer_local: false,
+            isolation: None,
+        }
+    }
+}
+
+/// Runs a driver's tasks as processes. It starts nothing until it is asked to.
+pub(crate) struct Supervisor {
+    executable: Option<PathBuf>,
+    core_mhz: f64,
+    readiness: Arc<Readiness>,
+}
+
+impl Supervisor {
+    pub(crate) fn new(context: &Context) -> Self {
+        let topology = match context.topology() {
+            told if told.cores.is_empty() => &crate::sys::machine::topology(),
+            told => told,
+        };
+        let core_mhz = topology.total_mhz() as f64 / topology.cores.len() as f64;
+        Self { executable: context.keeper.clone(), core_mhz, readiness: Arc::default() }
+    }
+
+    /// `healthy`, unless no task can start for want of `hostler-keeper`.
+    pub(crate) fn checked(&self, healthy: DriverFingerprint) -> DriverFingerprint {
+        let found = find_executable(self.executable.as_deref());
+        found.map_or_else(|why| DriverFingerprint::unhealthy(why.to_string()), |_| healthy)
+    }
+
+    /// Returns once the program runs. An earlier run of the task that is still there is killed.
+    pub(crate) fn start(
+        &self,
+        task: &TaskConfig,
+        program: Program,
+        cancel: &Cancel,
+    ) -> Result<Arc<ProcessHandle>, PluginError> {
+        let Program { argv, env, dir, user, notes, prefer_local, isolation } = program;
+        let cgroup = isolation.as_ref().map(|it| it.cgroup.clone());
+        let network = task.network_isolation.as_ref().filter(|network| !network.path.is_empty());
+        let launch = Launch {
+            argv,
+            env,
+            dir: std::path::absolute(dir)?,
+            prefer_local,
+            user: other_user(&user)?,
+            network_namespace: network.map(|network| PathBuf::from(&network.path)),
+            isolation,
+        };
+        let stdin = File::open("/dev/null")?;
+        let stdout = open_output(&task.stdout_path, cancel)?;
+        let stderr = open_output(&task.stderr_path, cancel)?;
+        if cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+        let keeper = Keeper::of(&task.alloc_dir, &task.name);
+        keeper.ensure(self.executable.as_deref())?;
+        let call = Call::Start(Box::new((launch, task.resources.clone())));
+        let connection =
+            keeper.begin(&task.id, call, &[stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]);
+        let RunState { keeper, process, .. } = connection
+            .and_then(|connection| Keeper::reply(&connection))
+            .map_err(|cause| PluginError::other(cause.to_string()).caused_by(cause))?;
+        self.handle(&StoredHandle::new(task, &Record { keeper, process, cgroup, notes })?)
+    }
+
+    /// A task that is lost is ended, so that its host can safely start another.
+    pub(crate) fn open(&self, stored: &StoredHandle) -> Result<Arc<ProcessHandle>, PluginError> {
+        let handle = self.handle(stored)?;
+        handle.state().map(|_| handle)
+    }
+
+    pub(crate) fn abandon(&self, stored: &StoredHandle) -> Result<(), PluginError> {
+        self.handle(stored)?.destroy(true)
+    }
+
+    fn handle(&self, stored: &StoredHandle) -> Result<Arc<ProcessHandle>, PluginError> {
+        ProcessHandle::new(stored.clone(), self.readiness.clone(), self.core_mhz).map(Arc::new)
+    }
+}
+
+/// The user to become, unless it is the one that this process is.
+pub(super) fn other_user(name: &str) -> Result<Option<User>, PluginError> {
+    if name.is_empty() {
+        return Ok(None);
+    }
+    let unknown = || {
+        PluginError::invalid(format!(
+            "there is no user {name:?}: add it, or change the task's user"
+        ))
+    };
+    let (user, us) = (User::find(name)?.ok_or_else(unknown)?, rustix::process::geteuid());
+    if us.is_root() {
+        Ok(Some(user))
+    } else if user.uid == us.as_raw() {
+        Ok(None)
+    } else {
+        Err(PluginError::invalid(format!(
+            "only root can run a task as {name:?}: run the host as root, or leave out the task's user"
+        )))
+    }
+}
+
+/// Opens a FIFO for writing. A plain open would block for ever if no reader came.
+fn open_output(path: &Path, cancel: &Cancel) -> Result<OwnedFd, PluginError> {
+    let deadline = Instant::now() + READER_TIME;
+    let flags =
+        OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+    loop {
+        match rustix::fs::open(path, flags, Mode::empty()) {
+            Err(Errno::NXIO) if Instant::now() > deadline => {
+                return Err(PluginError::other(format!(
+                    "nothing reads the task's output at {path:?}"
+                ))
+                .recoverable());
+            }
+            Err(Errno::NXIO) if cancel.wait(Duration::from_millis(5)) => return Err(cancelled()),
+            Err(Errno::NXIO) => {}
+            opened => {
+                let blocking =
+                    opened.and_then(|fd| rustix::fs::fcntl_setfl(&fd, OFlags::APPEND).map(|()| fd));
+                return Ok(blocking.doing(format_args!("open {path:?} for the task's output"))?);
+            }
+        }
+    }
+}

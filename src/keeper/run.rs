@@ -1,0 +1,161 @@
+//! The run of a task that a keeper is the parent of.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::protocol::{Home, RunState};
+use super::serve::answer;
+use crate::model::{ExitResult, Resources};
+use crate::sys::process::Process;
+use crate::sys::task::cgroup::Cgroup;
+use crate::sys::task::launch::{Launch, Streams};
+use crate::sys::task::tree;
+
+/// How long to wait for killed processes, one of which may be stuck in the kernel.
+const KILL_TIME: Duration = Duration::from_secs(10);
+
+pub(super) struct Run {
+    pub(super) state: RunState,
+    home: Home,
+    launch: Launch,
+    pid: Pid,
+    /// Those counted before it started, in a cgroup that the host uses for each run.
+    earlier_oom_kills: u64,
+    /// The connections that wait: for the end of a command, or else for the task's.
+    callers: Vec<(UnixStream, Option<Pid>)>,
+}
+
+impl Run {
+    pub(super) fn start(
+        home: &Home,
+        id: String,
+        launch: Launch,
+        resources: &Resources,
+        streams: Streams,
+    ) -> io::Result<Self> {
+        let keeper = Process::of_child(std::process::id())?.id().clone();
+        let cgroup = launch.isolation.as_ref().map(|it| &it.cgroup);
+        let earlier_oom_kills = cgroup.map_or(0, Cgroup::oom_kills);
+        let started = cgroup
+            .map_or(Ok(()), |cgroup| cgroup.create().and_then(|()| cgroup.limit(resources)))
+            // SAFETY: a keeper starts no thread.
+            .and_then(|()| unsafe { launch.start(streams) });
+        let pid = started.inspect_err(|_| drop(cgroup.map(Cgroup::remove)))?;
+        let process = Process::of_child(pid.as_raw_pid().unsigned_abs())?.id().clone();
+        let state = RunState { id, keeper, process, started_at: SystemTime::now(), ended: None };
+        Ok(Self { state, home: home.clone(), launch, pid, earlier_oom_kills, callers: Vec::new() })
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.state.ended.is_none()
+    }
+
+    /// The task's pid, while it is a child that has not been reaped, and so is nobody else's.
+    fn live_pid(&self) -> io::Result<Pid> {
+        self.is_running().then_some(self.pid).ok_or_else(|| io::Error::other("the task has ended"))
+    }
+
+    pub(super) fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(process::kill_process(self.live_pid()?, signal)?)
+    }
+
+    pub(super) fn exec(&self, argv: &[String], streams: Streams) -> io::Result<Pid> {
+        // SAFETY: a keeper starts no thread.
+        unsafe { self.launch.start_beside(self.live_pid()?, argv, streams) }
+    }
+
+    /// Answers `caller` when `command` ends, or with none, the task.
+    pub(super) fn tell(&mut self, caller: UnixStream, command: Option<Pid>) {
+        self.callers.push((caller, command));
+    }
+
+    pub(super) fn callers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.callers.iter().map(|(caller, _)| caller.as_fd())
+    }
+
+    /// Lets go of the caller at that place in [`callers`](Self::callers), who has hung up.
+    pub(super) fn drop_caller(&mut self, index: usize) {
+        if let (_, Some(command)) = self.callers.remove(index) {
+            let _ = process::kill_process_group(command, Signal::KILL);
+        }
+    }
+
+    /// Collects the children that have ended. If the task is one, it ends the others.
+    pub(super) fn reap(&mut self) {
+        if let (Some(exit), _) = self.collect() {
+            self.finish(Some(exit));
+        }
+    }
+
+    pub(super) fn kill(&mut self) {
+        if self.is_running() {
+            self.finish(None);
+        }
+    }
+
+    /// Kills it, and removes all that it has.
+    pub(super) fn destroy(&mut self) -> io::Result<()> {
+        self.kill();
+        self.home.forget(&self.state.id);
+        self.cgroup().map_or(Ok(()), Cgroup::remove)
+    }
+
+    fn cgroup(&self) -> Option<&Cgroup> {
+        self.launch.isolation.as_ref().map(|it| &it.cgroup)
+    }
+
+    /// Returns the task's end, if that was among them, and whether any child is left.
+    fn collect(&mut self) -> (Option<ExitResult>, bool) {
+        let mut task_exit = None;
+        loop {
+            let (pid, status) = match process::wait(WaitOptions::NOHANG) {
+                Ok(Some(ended)) => ended,
+                other => return (task_exit, other.is_ok()),
+            };
+            let exit = ExitResult::from(ExitStatus::from_raw(status.as_raw()));
+            if let Some(at) = self.callers.iter().position(|(_, command)| *command == Some(pid)) {
+                answer(&self.callers.remove(at).0, Ok(exit));
+            } else if pid == self.pid && self.is_running() {
+                task_exit.get_or_insert(exit);
+            }
+        }
+    }
+
+    /// Kills every process below the keeper, whatever its group or session, and records the end.
+    ///
+    /// The keeper is a subreaper: as each process dies, its children become the keeper's. So only
+    /// children are ever signalled, whose pids cannot have been reused.
+    fn finish(&mut self, mut exit: Option<ExitResult>) {
+        let deadline = Instant::now() + KILL_TIME;
+        loop {
+            let (task_exit, any_left) = self.collect();
+            exit = exit.or(task_exit);
+            if !any_left || Instant::now() > deadline {
+                break;
+            }
+            let children = tree::children(std::process::id());
+            for child in children.into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
+            {
+                let _ = process::kill_process_group(child, Signal::KILL);
+                let _ = process::kill_process(child, Signal::KILL);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        // A task that is stuck is still running, and is reaped when it comes loose.
+        let Some(mut exit) = exit else { return };
+        let oom_kills = self.cgroup().map_or(0, Cgroup::oom_kills);
+        exit.oom_killed = !exit.is_success() && oom_kills > self.earlier_oom_kills;
+        self.state.ended = Some((SystemTime::now(), exit));
+        // If the disk is full, the keeper still knows.
+        let _ = self.home.save(&self.state);
+        for (caller, _) in self.callers.extract_if(.., |(_, command)| command.is_none()) {
+            answer(&caller, Ok(&self.state));
+        }
+    }
+}

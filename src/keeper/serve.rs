@@ -1,0 +1,291 @@
+//! The keeper's own process: one thread, and one loop.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Signal;
+use serde::Serialize;
+
+use super::logs::{Flow, Log};
+use super::protocol::{Call, Home, Refusal, Request, RunState, Start};
+use super::run::Run;
+use crate::sys::files::private_dir;
+use crate::sys::task::launch::Streams;
+use crate::sys::task::signal::Signals;
+use crate::sys::task::{Doing, fork, message};
+
+/// How often it checks that its directory is still there.
+const TICK: Duration = Duration::from_secs(5);
+/// How long it stays with neither logs nor a run, as when its starter has died.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+/// How long a caller may hold up the logs, in the middle of a message.
+const CALLER_TIME: Duration = Duration::from_secs(20);
+
+/// All of `hostler-keeper ALLOC_DIR TASK`.
+///
+/// # Safety
+///
+/// The process must have only one thread.
+pub unsafe fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let [alloc_dir, task] = arguments.as_slice() else {
+        eprintln!(
+            "hostler-keeper keeps a task's logs and exit status. hostler starts it by itself."
+        );
+        return ExitCode::from(2);
+    };
+    let home = Home { alloc_dir: alloc_dir.into(), task: task.to_string_lossy().into() };
+    // SAFETY: passed on to the caller.
+    let started = unsafe { fork() }.and_then(|child| match child {
+        Some(_) => Ok(None),
+        None => Server::start(home),
+    });
+    match started {
+        Ok(Some(server)) => server.serve(),
+        Ok(None) => {}
+        Err(error) => {
+            eprintln!("{error}");
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+/// Sends a reply. A caller that has gone needs none.
+pub(super) fn answer<T: Serialize>(caller: &UnixStream, reply: Result<T, Refusal>) {
+    let _ = message::send(caller, &reply, &[]);
+}
+
+struct Server {
+    home: Home,
+    /// Locked for as long as it lives.
+    dir: File,
+    listener: UnixListener,
+    signals: Signals,
+    logs: Vec<Log>,
+    run: Option<Run>,
+    last_call: Instant,
+    /// It has been sent SIGTERM, and goes once the task has.
+    leaving: bool,
+    done: bool,
+}
+
+impl Server {
+    /// Gives `None` if the task has a keeper already.
+    fn start(home: Home) -> io::Result<Option<Self>> {
+        home.check()?;
+        let path = home.dir();
+        for dir in [path.parent().unwrap_or(&path), &path] {
+            private_dir(dir).doing(format_args!("make {dir:?}"))?;
+        }
+        let dir = File::from(home.open()?);
+        if dir.try_lock().is_err() || dir.metadata()?.nlink() == 0 {
+            return Ok(None);
+        }
+        let socket = Home::socket(&dir);
+        let _ = std::fs::remove_file(&socket);
+        let listener = UnixListener::bind(socket).doing(format_args!("listen in {path:?}"))?;
+        listener.set_nonblocking(true)?;
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        let caught =
+            [Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::PIPE, Signal::XFSZ];
+        let signals = Signals::catch(&caught)?;
+        rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
+        let (logs, run, last_call) = (Vec::new(), None, Instant::now());
+        Ok(Some(Self {
+            home,
+            dir,
+            listener,
+            signals,
+            logs,
+            run,
+            last_call,
+            leaving: false,
+            done: false,
+        }))
+    }
+
+    fn serve(mut self) {
+        while !self.done {
+            let ready = self.wait();
+            let (logs, callers) = ready[2..].split_at(self.logs.len());
+            for (log, _) in self.logs.iter_mut().zip(logs).filter(|(_, ready)| **ready) {
+                log.copy();
+            }
+            if let Some(run) = &mut self.run {
+                // A caller has nothing more to say, so this is its hanging up.
+                (0..callers.len())
+                    .rev()
+                    .filter(|&at| callers[at])
+                    .for_each(|at| run.drop_caller(at));
+            }
+            if ready[0] {
+                self.take_signals();
+            }
+            if ready[1] {
+                self.take_call();
+            }
+            if self.leaving && !self.run.as_ref().is_some_and(Run::is_running) {
+                // The exit status stays on disk, for the host that comes next.
+                return self.drain();
+            }
+            if !ready.contains(&true) && self.is_forgotten() {
+                self.end();
+            }
+        }
+    }
+
+    /// Which are ready: signals, the listener, each log, and each caller that waits.
+    fn wait(&self) -> Vec<bool> {
+        let fds = [self.signals.0.as_fd(), self.listener.as_fd()].into_iter();
+        let fds = fds
+            .chain(self.logs.iter().map(Log::fifo))
+            .chain(self.run.iter().flat_map(Run::callers));
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let _ = poll(&mut fds, Timespec::try_from(TICK).ok().as_ref());
+        fds.iter().map(|fd| !fd.revents().is_empty()).collect()
+    }
+
+    /// Whether nothing can reach it any more, or has a reason to.
+    fn is_forgotten(&self) -> bool {
+        let idle =
+            self.logs.is_empty() && self.run.is_none() && self.last_call.elapsed() > IDLE_TIME;
+        idle || self.dir.metadata().is_ok_and(|dir| dir.nlink() == 0)
+    }
+
+    fn take_signals(&mut self) {
+        while let Some(signal) = self.signals.take() {
+            self.leaving |= signal == Signal::TERM;
+            match (signal, &mut self.run) {
+                (Signal::CHILD, Some(run)) => run.reap(),
+                (Signal::TERM, Some(run)) => drop(run.signal(Signal::TERM)),
+                _ => {}
+            }
+        }
+    }
+
+    fn take_call(&mut self) {
+        let Ok((caller, _)) = self.listener.accept() else { return };
+        self.last_call = Instant::now();
+        let _ = caller.set_read_timeout(Some(CALLER_TIME));
+        let _ = caller.set_write_timeout(Some(CALLER_TIME));
+        let reply = match message::receive(&caller) {
+            Ok((Request::Ping, _)) => Ok(()),
+            Ok((Request::CollectLogs(limits), _)) => {
+                let opened = Log::open_both(&self.home.alloc_dir, &self.home.task, limits);
+                opened.map(|logs| self.logs = logs)
+            }
+            Ok((Request::Drain, _)) => {
+                self.drain();
+                Ok(())
+            }
+            Ok((Request::End, _)) => {
+                self.end();
+                // The caller learns of the exit when the kernel closes this.
+                return std::mem::forget(caller);
+            }
+            Ok((Request::Run(id, call), fds)) => return self.serve_driver(caller, id, call, fds),
+            Err(error) => Err(error).doing("read the request (is the keeper older than its host?)"),
+        };
+        answer(&caller, reply.map_err(Refusal::from));
+    }
+
+    fn serve_driver(&mut self, caller: UnixStream, id: String, call: Call, fds: Vec<OwnedFd>) {
+        let known = self.run.as_mut().filter(|run| run.state.id == id);
+        let reply = match (call, known) {
+            (Call::Start(_), Some(_)) => {
+                Err(Refusal::Failed(format!("task {id:?} has been started already")))
+            }
+            (Call::Start(start), None) => self.start_run(id, *start, fds).map_err(Refusal::from),
+            (_, None) => Err(Refusal::NoSuchRun),
+            (Call::Wait, Some(run)) if run.is_running() => return run.tell(caller, None),
+            (Call::Wait | Call::State, Some(run)) => Ok(run.state.clone()),
+            (Call::Signal(number), Some(run)) => {
+                let signal =
+                    Signal::from_named_raw(number).ok_or(io::ErrorKind::InvalidInput.into());
+                signal
+                    .and_then(|it| run.signal(it))
+                    .map(|()| run.state.clone())
+                    .map_err(Refusal::from)
+            }
+            (Call::Kill, Some(run)) => {
+                run.kill();
+                Ok(run.state.clone())
+            }
+            (Call::Destroy, Some(run)) => {
+                let destroyed = run.destroy().map(|()| run.state.clone());
+                destroyed.inspect(|_| self.run = None).map_err(Refusal::from)
+            }
+            (Call::Exec { argv, terminal }, Some(run)) => {
+                match streams(fds, terminal).and_then(|streams| run.exec(&argv, streams)) {
+                    Ok(command) => {
+                        answer(&caller, Ok(&run.state));
+                        return run.tell(caller, Some(command));
+                    }
+                    Err(error) => Err(error.into()),
+                }
+            }
+        };
+        // Before the reply, so that the next start finds no keeper that is about to go.
+        if self.run.is_none() && self.logs.is_empty() && !matches!(reply, Err(Refusal::NoSuchRun)) {
+            self.end();
+        }
+        answer(&caller, reply);
+    }
+
+    fn start_run(
+        &mut self,
+        id: String,
+        (launch, resources): Start,
+        fds: Vec<OwnedFd>,
+    ) -> io::Result<RunState> {
+        // Its host died before it had stored the handle. Two copies must not run.
+        self.run.as_mut().map_or(Ok(()), Run::destroy)?;
+        self.run = None;
+        let run = Run::start(&self.home, id, launch, &resources, streams(fds, None)?)?;
+        Ok(self.run.insert(run).state.clone())
+    }
+
+    fn drain(&mut self) {
+        let deadline = Instant::now() + DRAIN_TIME;
+        self.logs.iter_mut().for_each(Log::release);
+        loop {
+            let flows: Vec<_> = self.logs.iter_mut().map(Log::copy).collect();
+            if flows.iter().all(|flow| *flow == Flow::NoWriter) || Instant::now() > deadline {
+                break;
+            }
+            if !flows.contains(&Flow::Data) {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+        // One that cannot be held would make the loop spin. The next start opens it again.
+        self.logs.retain_mut(|log| log.hold().is_ok());
+    }
+
+    fn end(&mut self) {
+        if let Some(mut run) = self.run.take() {
+            let _ = run.destroy();
+        }
+        self.drain();
+        // If it has been removed, the path may be a newer keeper's.
+        if self.dir.metadata().is_ok_and(|dir| dir.nlink() > 0) {
+            self.home.remove();
+        }
+        self.done = true;
+    }
+}
+
+fn streams(mut fds: Vec<OwnedFd>, terminal: Option<(u16, u16)>) -> io::Result<Streams> {
+    let streams = match terminal {
+        Some(size) => fds.pop().map(|socket| Streams::Terminal(socket.into(), size)),
+        None => fds.try_into().ok().map(Streams::Given),
+    };
+    streams.ok_or_else(|| io::Error::other("the keeper has run out of descriptors"))
+}

@@ -1,0 +1,265 @@
+//! Starts a task's process, or one more beside it.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::Cgroup;
+use super::privileges::{Privileges, User};
+use super::root::Root;
+use super::{Doing, fork, message, signal};
+
+/// Searched after the task's own `PATH`.
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// A program, and all about the process that runs it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    pub(crate) argv: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    /// Its working directory, as it sees it.
+    pub(crate) dir: PathBuf,
+    /// Whether the program is looked for in `dir/local` and `dir` first.
+    pub(crate) prefer_local: bool,
+    pub(crate) user: Option<User>,
+    pub(crate) network_namespace: Option<PathBuf>,
+    pub(crate) isolation: Option<Isolation>,
+}
+
+/// What keeps a task from the host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Isolation {
+    pub(crate) root: Root,
+    pub(crate) cgroup: Cgroup,
+    pub(crate) privileges: Privileges,
+    pub(crate) own_pids: bool,
+    pub(crate) own_ipc: bool,
+    pub(crate) oom_score_adj: i64,
+}
+
+/// A new process's standard streams.
+pub(crate) enum Streams {
+    Given([OwnedFd; 3]),
+    /// A terminal of so many rows and columns. Its master is sent on the socket.
+    Terminal(UnixStream, (u16, u16)),
+}
+
+impl Launch {
+    /// Starts the task, and returns when it is running its program.
+    ///
+    /// # Safety
+    ///
+    /// The process must have only one thread.
+    pub(crate) unsafe fn start(&self, streams: Streams) -> io::Result<Pid> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.spawn(&self.argv, None, streams) }
+    }
+
+    /// Starts `argv` with all the surroundings of `task`, a child that has not been reaped.
+    ///
+    /// # Safety
+    ///
+    /// The process must have only one thread.
+    pub(crate) unsafe fn start_beside(
+        &self,
+        task: Pid,
+        argv: &[String],
+        streams: Streams,
+    ) -> io::Result<Pid> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.spawn(argv, Some(task), streams) }
+    }
+
+    unsafe fn spawn(
+        &self,
+        argv: &[String],
+        beside: Option<Pid>,
+        streams: Streams,
+    ) -> io::Result<Pid> {
+        let (mut complaints, mut complain) = io::pipe()?;
+        // A pid namespace is chosen for a process's children, before they are forked.
+        let mut our_pids = None;
+        if self.isolation.as_ref().is_some_and(|it| it.own_pids) {
+            our_pids = Some(File::open("/proc/self/ns/pid")?);
+            match beside {
+                Some(task) => join(&namespace(task, "pid")?)?,
+                None => unshare(UnshareFlags::NEWPID)?,
+            }
+        }
+        // SAFETY: passed on to the caller.
+        let forked = unsafe { fork() }.map(|child| {
+            child.unwrap_or_else(|| {
+                let Err(error) = self.turn_into(argv, beside, streams);
+                let _ = complain.write_all(error.to_string().as_bytes());
+                // SAFETY: it ends the child at once, with none of the parent's destructors run.
+                unsafe { libc::_exit(127) }
+            })
+        });
+        drop(complain);
+        our_pids.as_ref().map_or(Ok(()), join)?;
+        let (child, mut complaint) = (forked?, String::new());
+        // Exec closes the pipe.
+        complaints.read_to_string(&mut complaint)?;
+        if complaint.is_empty() {
+            return Ok(child);
+        }
+        process::waitpid(Some(child), WaitOptions::empty())?;
+        Err(io::Error::other(complaint))
+    }
+
+    /// The child's side. It returns only to say what failed.
+    fn turn_into(
+        &self,
+        argv: &[String],
+        beside: Option<Pid>,
+        streams: Streams,
+    ) -> io::Result<Infallible> {
+        let (name, arguments) =
+            argv.split_first().ok_or(io::Error::other("the command is empty"))?;
+        signal::reset();
+        process::setsid()?;
+        if let Some(path) = &self.network_namespace {
+            File::open(path)
+                .and_then(|file| join(&file))
+                .doing(format_args!("join the network {path:?}"))?;
+        }
+        if let Some(isolation) = &self.isolation {
+            isolation.enter(beside, self.user.as_ref())?;
+        }
+        process::chdir(&self.dir).doing(format_args!("enter {:?}", self.dir))?;
+        let program = self.find(name, self.prefer_local && beside.is_none())?;
+        streams.install(self.user.as_ref())?;
+        match &self.isolation {
+            Some(isolation) => isolation.privileges.confine(self.user.as_ref())?,
+            None => self.user.as_ref().map_or(Ok(()), User::assume)?,
+        }
+        // With no parent, nothing would read its output or learn of its end. A change of user
+        // clears this, so it comes after.
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        let error = Command::new(&program).args(arguments).env_clear().envs(&self.env).exec();
+        Err(error).doing(format_args!("run {program:?}"))
+    }
+
+    fn find(&self, name: &str, prefer_local: bool) -> io::Result<PathBuf> {
+        let relative = name.trim_start_matches('/');
+        let own = [self.dir.join("local").join(relative), self.dir.join(relative)];
+        if let Some(program) = own.into_iter().find(|path| prefer_local && path.is_file()) {
+            // If this fails, so does the exec, with the better message.
+            let _ = self.make_executable(&program);
+            return Ok(program);
+        }
+        if name.contains('/') {
+            return Ok(name.into());
+        }
+        let path = format!("{}:{USUAL_PATH}", self.env.get("PATH").map_or("", String::as_str));
+        let runs = |file: &PathBuf| {
+            fs::metadata(file).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        };
+        let dirs = path.split(':').filter(|dir| dir.starts_with('/'));
+        dirs.map(|dir| Path::new(dir).join(name)).find(runs).ok_or_else(|| {
+            io::Error::other(format!(
+                "cannot find the program {name:?}: give its full path, or put it on the task's PATH"
+            ))
+        })
+    }
+
+    /// A script from a template or a download seldom has the mode for it.
+    fn make_executable(&self, program: &Path) -> io::Result<()> {
+        let file =
+            File::from(rustix::fs::open(program, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        let (pinned, mode) =
+            (format!("/proc/self/fd/{}", file.as_raw_fd()), file.metadata()?.permissions().mode());
+        if mode & 0o111 == 0 && fs::read_link(&pinned)?.starts_with(fs::canonicalize(&self.dir)?) {
+            fs::set_permissions(pinned, Permissions::from_mode(mode & 0o777 | 0o555))?;
+        }
+        Ok(())
+    }
+}
+
+impl Isolation {
+    fn enter(&self, beside: Option<Pid>, user: Option<&User>) -> io::Result<()> {
+        self.cgroup.join()?;
+        // A task does not share the protection from the OOM killer that its host may have.
+        fs::write("/proc/self/oom_score_adj", self.oom_score_adj.to_string()).or_else(|error| {
+            if self.oom_score_adj == 0 { Ok(()) } else { Err(error).doing("set oom_score_adj") }
+        })?;
+        // Until exec this process holds the keeper's descriptors, where the task can see it.
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        if let Some(task) = beside {
+            return [namespace(task, "ipc")?, namespace(task, "mnt")?].iter().try_for_each(join);
+        }
+        unshare(if self.own_ipc {
+            UnshareFlags::NEWNS | UnshareFlags::NEWIPC
+        } else {
+            UnshareFlags::NEWNS
+        })?;
+        // The task's user must be able to enter the directories that are made for mounts.
+        process::umask(Mode::from_raw_mode(0o022));
+        self.root.enter(user)
+    }
+}
+
+impl Streams {
+    fn install(self, user: Option<&User>) -> io::Result<()> {
+        let streams = match self {
+            Self::Given(streams) => streams,
+            Self::Terminal(socket, size) => {
+                let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+                let master = pty::openpt(flags).doing("open a terminal")?;
+                pty::unlockpt(&master)?;
+                resize(&master, size)?;
+                let terminal = pty::ioctl_tiocgptpeer(&master, flags)?;
+                process::ioctl_tiocsctty(&terminal)?;
+                if let Some((uid, _)) = user.map(User::ids) {
+                    rustix::fs::fchown(&terminal, uid, None)?;
+                }
+                message::send(&socket, &(), &[master.as_fd()])?;
+                [terminal.try_clone()?, terminal.try_clone()?, terminal]
+            }
+        };
+        for stream in &streams {
+            // Opening /dev/stdout is checked against the pipe's owner.
+            if let Some((uid, _)) = user.map(User::ids)
+                && FileType::from_raw_mode(rustix::fs::fstat(stream)?.st_mode).is_fifo()
+            {
+                let _ = rustix::fs::fchown(stream, uid, None);
+            }
+        }
+        rustix::stdio::dup2_stdin(&streams[0])?;
+        rustix::stdio::dup2_stdout(&streams[1])?;
+        Ok(rustix::stdio::dup2_stderr(&streams[2])?)
+    }
+}
+
+/// Sets a terminal's rows and columns.
+pub(crate) fn resize(master: impl AsFd, (ws_row, ws_col): (u16, u16)) -> io::Result<()> {
+    Ok(tcsetwinsize(master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })?)
+}
+
+fn namespace(task: Pid, kind: &str) -> io::Result<File> {
+    File::open(format!("/proc/{}/ns/{kind}", task.as_raw_pid()))
+        .doing(format_args!("find the task's {kind} namespace"))
+}
+
+fn join(namespace: &File) -> io::Result<()> {
+    move_into_link_name_space(namespace.as_fd(), None).doing("join a namespace")
+}
+
+fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: only unsharing the descriptor table is unsafe, and no caller asks for that.
+    unsafe { unshare_unsafe(namespaces) }.doing("make a namespace")
+}

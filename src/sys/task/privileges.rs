@@ -1,0 +1,130 @@
+//! Users and capabilities.
+
+use std::ffi::CString;
+use std::io;
+use std::mem::MaybeUninit;
+
+use rustix::io::Errno;
+use rustix::process::{Gid, Uid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use serde::{Deserialize, Serialize};
+
+use super::Doing;
+
+/// The most groups that Linux lets a process have.
+const MAX_GROUPS: usize = 65_536;
+
+/// Who a process runs as.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    groups: Vec<u32>,
+}
+
+impl User {
+    /// The user of that name or number. A number that has no account is its own group too.
+    pub(crate) fn find(name: &str) -> io::Result<Option<Self>> {
+        let Ok(text) = CString::new(name) else { return Ok(None) };
+        // To the kernel, the largest id means "leave it as it is".
+        let number = name.parse::<u32>().ok().filter(|&id| id != u32::MAX);
+        let mut entry = MaybeUninit::<libc::passwd>::uninit();
+        let mut strings = vec![0; 1 << 16];
+        let mut found = std::ptr::null_mut();
+        let (entry, buffer, length) = (entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len());
+        // SAFETY: each pointer is to memory of ours that outlives the call, of the stated length.
+        let code = unsafe {
+            match number {
+                Some(uid) => libc::getpwuid_r(uid, entry, buffer, length, &mut found),
+                None => libc::getpwnam_r(text.as_ptr(), entry, buffer, length, &mut found),
+            }
+        };
+        // SAFETY: it is null, or points to `entry`, which the call has filled.
+        let Some(entry) = (unsafe { found.as_ref() }) else {
+            return match code {
+                0 | libc::ENOENT => Ok(number.map(|id| Self { uid: id, gid: id, groups: vec![] })),
+                _ => Err(io::Error::from_raw_os_error(code))
+                    .doing(format_args!("look up user {name:?}")),
+            };
+        };
+        let (mut groups, mut count) = (vec![0; MAX_GROUPS], MAX_GROUPS as libc::c_int);
+        // SAFETY: the name lies in `strings`, and `groups` has room for `count` ids.
+        unsafe { libc::getgrouplist(entry.pw_name, entry.pw_gid, groups.as_mut_ptr(), &mut count) };
+        groups.truncate(count.try_into().unwrap_or(0));
+        Ok(Some(Self { uid: entry.pw_uid, gid: entry.pw_gid, groups }))
+    }
+
+    pub(crate) fn ids(&self) -> (Option<Uid>, Option<Gid>) {
+        (Some(Uid::from_raw(self.uid)), Some(Gid::from_raw(self.gid)))
+    }
+
+    /// Becomes this user. The process must have one thread.
+    pub(crate) fn assume(&self) -> io::Result<()> {
+        let groups: Vec<_> = self.groups.iter().map(|&id| Gid::from_raw(id)).collect();
+        thread::set_thread_groups(&groups)
+            .and_then(|()| thread::set_thread_gid(Gid::from_raw(self.gid)))
+            .and_then(|()| thread::set_thread_uid(Uid::from_raw(self.uid)))
+            .doing(format_args!("become user {}", self.uid))
+    }
+}
+
+/// The capability of that name, such as `net_raw` or `CAP_NET_RAW`. `all` is every one.
+pub(crate) fn capability(name: &str) -> Option<CapabilitySet> {
+    let name = name.trim().to_ascii_uppercase();
+    match name.strip_prefix("CAP_").unwrap_or(&name) {
+        "ALL" => Some(CapabilitySet::all().iter_names().map(|(_, one)| one).collect()),
+        name => CapabilitySet::from_name(name),
+    }
+}
+
+/// The capabilities that an isolated process is left with, as the kernel's bit masks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Privileges {
+    /// The most that it can ever have, and what it has if its user is root.
+    pub(crate) bounding: u64,
+    /// What it has as any user.
+    pub(crate) granted: u64,
+}
+
+impl Privileges {
+    /// Becomes `user` with only these, for good. The process must have one thread.
+    pub(crate) fn confine(self, user: Option<&User>) -> io::Result<()> {
+        let each = || (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+        for unwanted in each().filter(|one| one.bits() & self.bounding == 0) {
+            match thread::remove_capability_from_bounding_set(unwanted) {
+                // This kernel has no such capability.
+                Err(Errno::INVAL) => break,
+                other => other.doing("drop capabilities")?,
+            }
+        }
+        thread::set_keep_capabilities(true)?;
+        user.map_or(Ok(()), User::assume)?;
+        let held = thread::capabilities(None)?.permitted;
+        let granted = CapabilitySet::from_bits_retain(self.granted) & held;
+        let is_root = rustix::process::geteuid().is_root();
+        let kept =
+            if is_root { CapabilitySet::from_bits_retain(self.bounding) & held } else { granted };
+        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: granted };
+        thread::set_capabilities(None, sets).doing("set capabilities")?;
+        // Only ambient capabilities pass through exec for a user other than root.
+        for one in each().filter(|one| granted.contains(*one)) {
+            thread::configure_capability_in_ambient_set(one, true).doing("keep a capability")?;
+        }
+        thread::set_no_new_privs(true).doing("forbid new privileges")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_users_by_name_and_number() {
+        assert_eq!(User::find("root").unwrap().unwrap().uid, 0);
+        assert_eq!(User::find("0").unwrap(), User::find("root").unwrap());
+        assert_eq!(User::find("81234").unwrap().unwrap().gid, 81234);
+        for name in ["no-such-user", "4294967295", "-1", "a\0b"] {
+            assert_eq!(User::find(name).unwrap(), None, "{name:?}");
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! Makes a task's directory its root, in a mount namespace of its own.
+//!
+//! Nothing is mounted where the host sees it, so removing the directory cannot delete through a
+//! mount. Every source is picked up first, and put in place only after the host's root has gone:
+//! a link that an earlier run left in the directory can lead nowhere outside it.
+//!
+//! Every mount but `/dev` is `nodev`, and `/dev` is read-only. So a node that the task makes
+//! itself cannot be opened, on either version of cgroups.
+
+use std::ffi::CStr;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxAttributes, StatxFlags, makedev, mknodat};
+use rustix::mount::{
+    self, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+    UnmountFlags,
+};
+use serde::{Deserialize, Serialize};
+
+use super::Doing;
+use super::privileges::User;
+
+/// What a task sees of the host, read-only.
+const SYSTEM_DIRS: [&str; 7] = ["/usr", "/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin"];
+const RESOLV_CONF: &str = "/etc/resolv.conf";
+/// Holds the files and nodes that are made here, to be mounted elsewhere.
+const STAGE: &str = "/dev/.hostler";
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
+const STANDARD_NODES: [(&str, u32, u32); 6] = [
+    ("null", 1, 3),
+    ("zero", 1, 5),
+    ("full", 1, 7),
+    ("random", 1, 8),
+    ("urandom", 1, 9),
+    ("tty", 5, 0),
+];
+const STANDARD_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+const READ_ONLY_IN_PROC: [&str; 5] =
+    ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+const HIDDEN: [&str; 6] =
+    ["/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/acpi", "/proc/scsi", "/sys/firmware"];
+
+/// A task's view of the file system.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Root {
+    pub(crate) dir: PathBuf,
+    pub(crate) binds: Vec<Bind>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) resolv_conf: Option<String>,
+    /// For a host whose root is a ramdisk, which cannot be pivoted.
+    pub(crate) no_pivot: bool,
+}
+
+/// A host path in a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Bind {
+    pub(crate) source: PathBuf,
+    pub(crate) target: PathBuf,
+    pub(crate) read_only: bool,
+    /// Whether what the host mounts below it later appears too.
+    pub(crate) follows_host: bool,
+}
+
+/// A device in a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub(crate) source: PathBuf,
+    pub(crate) target: PathBuf,
+    pub(crate) mode: u32,
+}
+
+/// A bind mount that is not yet anywhere.
+struct Detached {
+    tree: OwnedFd,
+    target: PathBuf,
+}
+
+/// Says why this process cannot build a root, if it cannot.
+pub(crate) fn probe() -> io::Result<()> {
+    // With nothing to change, the kernel checks only that it has the call and that we may use it.
+    set_attributes(CWD, MountAttrFlags::empty(), MountPropagationFlags::empty(), false)
+        .doing("make mounts (that takes Linux 5.12 and CAP_SYS_ADMIN)")
+}
+
+impl Bind {
+    /// `path`, read-only and in the same place.
+    pub(crate) fn system(path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        Self { source: path.into(), target: path.into(), read_only: true, follows_host: false }
+    }
+
+    /// As [`system`](Self::system), unless a task sees `path` already.
+    pub(crate) fn beyond_system(path: &Path) -> Option<Self> {
+        (!SYSTEM_DIRS.iter().any(|dir| path.starts_with(dir))).then(|| Self::system(path))
+    }
+
+    fn pick_up(&self) -> io::Result<Detached> {
+        let mut flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+        flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, self.read_only);
+        let propagation = if self.follows_host {
+            MountPropagationFlags::empty()
+        } else {
+            MountPropagationFlags::PRIVATE
+        };
+        Detached::new(&self.source, &self.target, flags, propagation)
+    }
+}
+
+impl Detached {
+    fn new(
+        source: &Path,
+        target: &Path,
+        flags: MountAttrFlags,
+        propagation: MountPropagationFlags,
+    ) -> io::Result<Self> {
+        let how = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = mount::open_tree(CWD, source, how).doing(format_args!("mount {source:?}"))?;
+        set_attributes(tree.as_fd(), flags, propagation, true)
+            .doing(format_args!("restrict the mount of {source:?}"))?;
+        Ok(Self { tree, target: target.into() })
+    }
+
+    /// A read-only mount in which a device node works.
+    fn with_devices(source: &Path, target: &Path) -> io::Result<Self> {
+        Self::new(source, target, MountAttrFlags::MOUNT_ATTR_RDONLY, MountPropagationFlags::PRIVATE)
+    }
+
+    fn attach(self) -> io::Result<()> {
+        let Self { tree, target } = self;
+        let is_dir = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
+        if !target.exists() {
+            let dir = if is_dir { &target } else { target.parent().unwrap_or(&target) };
+            fs::create_dir_all(dir)
+                .and_then(|()| if is_dir { Ok(()) } else { fs::write(&target, "") })
+                .doing(format_args!(
+                    "make the mount point {target:?} (the system's directories are read-only)"
+                ))?;
+        }
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+        mount::move_mount(&tree, "", CWD, &target, flags).doing(format_args!("mount at {target:?}"))
+    }
+}
+
+impl Root {
+    /// Builds it and goes in. The process must be alone in a new mount namespace.
+    pub(crate) fn enter(&self, user: Option<&User>) -> io::Result<()> {
+        let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+        mount::mount_change("/", downstream).doing("keep the task's mounts from the host")?;
+        let filled = self.is_filled();
+        let (system, links) = if filled { Default::default() } else { pick_up_system()? };
+        let binds: Vec<_> = self.binds.iter().map(Bind::pick_up).collect::<io::Result<_>>()?;
+        let look = |node: &Node| {
+            rustix::fs::stat(&node.source).doing(format_args!("find the device {:?}", node.source))
+        };
+        let devices: Vec<_> = self.nodes.iter().map(look).collect::<io::Result<_>>()?;
+
+        self.pivot()?;
+        for (link, to) in links {
+            match fs::symlink_metadata(link) {
+                Ok(_) => {}
+                Err(_) => symlink(to, link).doing(format_args!("make the link {link:?}"))?,
+            }
+        }
+        system.into_iter().try_for_each(Detached::attach)?;
+        if filled {
+            // They may be hard links to the host's own files.
+            for dir in SYSTEM_DIRS.into_iter().filter(|dir| Path::new(dir).is_dir()) {
+                Bind::system(dir).pick_up()?.attach()?;
+            }
+        }
+        mount_dev()?;
+        mount_new("sysfs", "/sys", INERT | MountFlags::RDONLY, c"")?;
+        binds.into_iter().try_for_each(Detached::attach)?;
+        for (index, (node, device)) in self.nodes.iter().zip(devices).enumerate() {
+            node.make(&Path::new(STAGE).join(index.to_string()), &device, user)?;
+        }
+        if let Some(text) = &self.resolv_conf {
+            let source = Path::new(STAGE).join("resolv.conf");
+            fs::write(&source, text)?;
+            Bind { source, ..Bind::system(RESOLV_CONF) }.pick_up()?.attach()?;
+        }
+        let dev = fs::File::open("/dev")?;
+        set_attributes(
+            dev.as_fd(),
+            MountAttrFlags::MOUNT_ATTR_RDONLY,
+            MountPropagationFlags::empty(),
+            false,
+        )
+        .doing("make /dev read-only")?;
+        // Last, since its links lead to whatever this process holds open.
+        mount_proc()
+    }
+
+    /// Whether the host has put system files there itself. Nomad does, by its `chroot_env`, which
+    /// is then all that the task should see; it also mounts `alloc`.
+    fn is_filled(&self) -> bool {
+        let alloc = rustix::fs::statx(
+            CWD,
+            self.dir.join("alloc"),
+            AtFlags::SYMLINK_NOFOLLOW,
+            StatxFlags::empty(),
+        );
+        let has_files = |dir: &&str| {
+            let dir = self.dir.join(&dir[1..]);
+            !dir.is_symlink() && fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some())
+        };
+        alloc.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+            && SYSTEM_DIRS.iter().any(has_files)
+    }
+
+    fn pivot(&self) -> io::Result<()> {
+        Bind { read_only: false, follows_host: true, ..Bind::system(&self.dir) }
+            .pick_up()?
+            .attach()?;
+        rustix::process::chdir(&self.dir)?;
+        if self.no_pivot {
+            mount::mount_move(".", "/")
+                .and_then(|()| rustix::process::chroot("."))
+                .doing("change the root")?;
+        } else {
+            // This leaves the old root on top of the new one, with no directory needed for it.
+            rustix::process::pivot_root(".", ".")
+                .doing("pivot the root (on a ramdisk, set no_pivot_root)")?;
+            mount::unmount(".", UnmountFlags::DETACH).doing("unmount the host's root")?;
+        }
+        Ok(rustix::process::chdir("/")?)
+    }
+}
+
+impl Node {
+    /// Makes a node of the task's own at `staged`, so that its owner and mode are not the host's.
+    fn make(
+        &self,
+        staged: &Path,
+        device: &rustix::fs::Stat,
+        user: Option<&User>,
+    ) -> io::Result<()> {
+        let kind = FileType::from_raw_mode(device.st_mode);
+        if !matches!(kind, FileType::CharacterDevice | FileType::BlockDevice) {
+            return Err(io::Error::other(format!(
+                "{:?} is not a device: give it as a mount",
+                self.source
+            )));
+        }
+        mknodat(CWD, staged, kind, Mode::from_raw_mode(self.mode), device.st_rdev)
+            .doing(format_args!("make the device {:?}", self.target))?;
+        let (uid, gid) = user.map_or((None, None), User::ids);
+        rustix::fs::chown(staged, uid, gid)?;
+        Detached::with_devices(staged, &self.target)?.attach()
+    }
+}
+
+/// A link such as `/bin`, and where it leads.
+type Link = (&'static str, PathBuf);
+
+fn pick_up_system() -> io::Result<(Vec<Detached>, Vec<Link>)> {
+    let (mut trees, mut links) = (Vec::new(), Vec::new());
+    for dir in SYSTEM_DIRS {
+        match fs::canonicalize(dir) {
+            Ok(real) if real != Path::new(dir) && real.starts_with("/usr") => {
+                // Relative, so that it does not lead out of the task's directory on the host.
+                links.push((dir, real.components().skip(1).collect()));
+            }
+            Ok(_) => trees.push(Bind::system(dir).pick_up()?),
+            Err(_) => {}
+        }
+    }
+    // It is often a link into /run.
+    if let Some(bind) =
+        fs::canonicalize(RESOLV_CONF).ok().and_then(|real| Bind::beyond_system(&real))
+    {
+        trees.push(bind.pick_up()?);
+    }
+    Ok((trees, links))
+}
+
+fn mount_new(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+    if fs::symlink_metadata(target).is_ok_and(|found| !found.is_dir()) {
+        fs::remove_file(target)?;
+    }
+    fs::create_dir_all(target)?;
+    mount::mount(kind, target, kind, flags, options).doing(format_args!("mount {kind} at {target}"))
+}
+
+fn mount_dev() -> io::Result<()> {
+    let with_devices = MountFlags::NOSUID | MountFlags::NOEXEC;
+    mount_new("tmpfs", "/dev", with_devices, c"mode=755,size=1m")?;
+    for (name, major, minor) in STANDARD_NODES {
+        let path = format!("/dev/{name}");
+        mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), makedev(major, minor))
+            .doing(format_args!("make {path}"))?;
+        fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    }
+    for (name, to) in STANDARD_LINKS {
+        symlink(to, format!("/dev/{name}"))?;
+    }
+    rustix::fs::mkdir(STAGE, Mode::RWXU)?;
+    mount_new("devpts", "/dev/pts", with_devices, c"newinstance,ptmxmode=0666,mode=0620")?;
+    mount_new("tmpfs", "/dev/shm", INERT, c"mode=1777,size=64m")?;
+    // A kernel may be built without message queues.
+    let _ = mount_new("mqueue", "/dev/mqueue", INERT, c"");
+    Ok(())
+}
+
+fn mount_proc() -> io::Result<()> {
+    mount_new("proc", "/proc", INERT, c"")?;
+    for path in READ_ONLY_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
+        Bind::system(path).pick_up()?.attach()?;
+    }
+    for path in HIDDEN {
+        match fs::metadata(path) {
+            Ok(found) if found.is_dir() => {
+                mount_new("tmpfs", path, INERT | MountFlags::RDONLY, c"")?
+            }
+            Ok(_) => Detached::with_devices(Path::new("/dev/null"), Path::new(path))?.attach()?,
+            Err(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// `mount_setattr`, which alone can make a whole tree of mounts read-only.
+fn set_attributes(
+    tree: BorrowedFd,
+    set: MountAttrFlags,
+    propagation: MountPropagationFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    // The kernel's `mount_attr`: to set, to clear, propagation, user namespace.
+    let attributes = [u64::from(set.bits()), 0, u64::from(propagation.bits()), 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (tree.as_raw_fd(), size_of_val(&attributes));
+    // SAFETY: the path is a C string, `attributes` has the size given, and both outlive the call.
+    match unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &attributes, size)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
