@@ -1,0 +1,30 @@
+//! The client of Nomad's device service.
+
+use std::time::Duration;
+
+use super::{Connection, Stream};
+use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
+use crate::plugin::PluginError;
+use crate::wire::codec::{self, decode};
+use crate::wire::convert;
+use crate::wire::proto::device as pb;
+
+/// A device plugin in another process.
+pub(crate) struct RemoteDevice(pub(crate) Connection);
+
+impl RemoteDevice {
+    pub(crate) fn fingerprints(&self) -> Stream<Vec<DeviceGroup>> {
+        self.0.stream(codec::DEVICE_FINGERPRINT, &pb::FingerprintRequest::new(), convert::device::read_groups)
+    }
+
+    pub(crate) fn stats(&self, interval: Duration) -> Stream<Vec<DeviceGroupStats>> {
+        let request = pb::StatsRequest { collection_interval: convert::write_duration(interval), ..Default::default() };
+        self.0.stream(codec::DEVICE_STATS, &request, |bytes| Ok(convert::stats::read(decode(bytes)?)))
+    }
+
+    pub(crate) fn reserve(&self, ids: &[String]) -> Result<Reservation, PluginError> {
+        let request = pb::ReserveRequest { device_ids: ids.to_vec(), ..Default::default() };
+        let parse = |bytes: &[u8]| Ok(convert::device::read_reservation(decode(bytes)?));
+        self.0.call(codec::DEVICE_RESERVE, &request, parse).wait()
+    }
+}

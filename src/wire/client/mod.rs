@@ -1,0 +1,104 @@
+//! The host's side: a connection to one plugin.
+
+mod base;
+mod device;
+mod read_ahead;
+mod stream;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use grpcio::{CallOption, ChannelBuilder, Client, EnvBuilder, Environment, MethodType};
+use protobuf::Message;
+
+pub(crate) use base::Printed;
+pub(crate) use device::RemoteDevice;
+use read_ahead::Replies;
+pub(crate) use stream::{Pending, Received, Stream};
+
+use super::codec::{encode, method};
+use super::handshake::Address;
+use super::status::from_grpc;
+use crate::plugin::PluginError;
+
+/// Opens connections, which share one polling thread. That starts with the first of them.
+pub(crate) struct Connector {
+    environment: OnceLock<Arc<Environment>>,
+    max_message: usize,
+    call_timeout: Duration,
+}
+
+impl Connector {
+    pub(crate) fn new(max_message: usize, call_timeout: Duration) -> Self {
+        Self { environment: OnceLock::new(), max_message, call_timeout }
+    }
+
+    /// A connection that shares nothing with an earlier one. It is made by the first call.
+    pub(crate) fn connect(&self, address: &Address) -> Connection {
+        let start = || Arc::new(EnvBuilder::new().cq_count(1).name_prefix("hostler-rpc").build());
+        let channel = ChannelBuilder::new(self.environment.get_or_init(start).clone())
+            .default_authority("localhost")
+            .max_receive_message_len(i32::try_from(self.max_message).unwrap_or(i32::MAX))
+            // The probe widens the window until a stalled reader holds megabytes of stale reports.
+            .http2_bdp_probe(false)
+            .use_local_subchannel_pool(true)
+            .enable_http_proxy(false)
+            .enable_retry(false)
+            .max_reconnect_backoff(Duration::from_secs(1))
+            .connect(&address.target());
+        Connection { client: Client::new(channel), timeout: self.call_timeout }
+    }
+}
+
+/// A connection to one plugin. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    client: Client,
+    timeout: Duration,
+}
+
+/// Reads a reply's bytes.
+pub(super) type Parse<T> = fn(&[u8]) -> Result<T, PluginError>;
+
+impl Connection {
+    /// Starts a call that has one reply, with the usual deadline.
+    pub(super) fn call<T>(&self, path: &'static str, request: &impl Message, parse: Parse<T>) -> Pending<T> {
+        self.call_within(Some(self.timeout), path, request, parse)
+    }
+
+    /// Starts a call that has one reply. Only one that waits by design has no deadline.
+    pub(super) fn call_within<T>(
+        &self,
+        timeout: Option<Duration>,
+        path: &'static str,
+        request: &impl Message,
+        parse: Parse<T>,
+    ) -> Pending<T> {
+        let option = timeout.into_iter().fold(CallOption::default(), CallOption::timeout);
+        Pending(self.start(path, request, option, Replies::One, parse))
+    }
+
+    /// Starts a call that has a stream of replies.
+    pub(super) fn stream<T>(&self, path: &'static str, request: &impl Message, parse: Parse<T>) -> Stream<T> {
+        self.start(path, request, CallOption::default(), Replies::Many, parse)
+    }
+
+    /// The first reply of a stream, within the usual deadline.
+    pub(super) fn first<T>(&self, path: &'static str, request: &impl Message, parse: Parse<T>) -> Result<T, PluginError> {
+        let option = CallOption::default().timeout(self.timeout);
+        Pending(self.start(path, request, option, Replies::Many, parse)).wait()
+    }
+
+    fn start<T>(
+        &self,
+        path: &'static str,
+        request: &impl Message,
+        option: CallOption,
+        replies: Replies,
+        parse: Parse<T>,
+    ) -> Stream<T> {
+        let method = method(path, MethodType::ServerStreaming);
+        let call = self.client.server_streaming(&method, &encode(request), option);
+        Stream::new(read_ahead::start(&self.client, call.map_err(from_grpc), replies), parse)
+    }
+}

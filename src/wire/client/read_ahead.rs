@@ -1,0 +1,173 @@
+//! Turns a gRPC stream into a bounded channel.
+//!
+//! Waking the reading thread for each message is slower than all of Nomad. So a future on gRPC's
+//! polling thread reads ahead, hands over undecoded bytes, and pauses while the channel is full.
+
+use std::pin::Pin;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker, ready};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use grpcio::{Client, ClientSStreamReceiver};
+
+use crate::plugin::PluginError;
+use crate::sys::thread::lock;
+use crate::wire::status::from_grpc;
+
+/// Reading pauses with this many messages queued, and goes on at half. Waking for each free slot
+/// costs almost half the throughput.
+const CAPACITY: usize = 256;
+/// A message takes one slot for each this many bytes, which bounds the queue's memory too.
+const SLOT_BYTES: usize = 4096;
+
+/// How many replies a call has.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Replies {
+    One,
+    Many,
+}
+
+/// A message, or the error that ended the stream. After a clean end the channel disconnects.
+pub(crate) type Item = Result<Chunk, PluginError>;
+
+/// An undecoded message. It holds its slots until it is dropped.
+pub(crate) struct Chunk {
+    pub(super) bytes: Vec<u8>,
+    slots: usize,
+    flow: Arc<Flow>,
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        let left = self.flow.queued.fetch_sub(self.slots, SeqCst) - self.slots;
+        if left <= CAPACITY / 2 && self.flow.paused.swap(false, SeqCst) {
+            self.flow.wake();
+        }
+    }
+}
+
+/// The reading end. Dropping it cancels the call, however quiet that is.
+pub(super) struct Queue {
+    pub(super) items: Receiver<Item>,
+    flow: Arc<Flow>,
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.flow.abandoned.store(true, SeqCst);
+        self.flow.wake();
+    }
+}
+
+#[derive(Default)]
+struct Flow {
+    queued: AtomicUsize,
+    paused: AtomicBool,
+    abandoned: AtomicBool,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Flow {
+    fn wake(&self) {
+        let waker = lock(&self.waker).clone();
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether the future must pause. If so, a chunk's drop will wake it.
+    fn pause(&self) -> bool {
+        if self.queued.load(SeqCst) < CAPACITY {
+            return false;
+        }
+        self.paused.store(true, SeqCst);
+        // The reader may have emptied the queue before it could see the flag.
+        self.queued.load(SeqCst) > CAPACITY / 2
+    }
+}
+
+/// The receiving half of a call.
+pub(super) trait Source: futures_core::Stream<Item = grpcio::Result<Vec<u8>>> + Unpin + Send + 'static {
+    fn cancel(&mut self);
+}
+
+impl Source for ClientSStreamReceiver<Vec<u8>> {
+    fn cancel(&mut self) {
+        Self::cancel(self);
+    }
+}
+
+/// Starts to read `call`. One that could not be made gives its error as the only item.
+pub(super) fn start(client: &Client, call: Result<impl Source, PluginError>, replies: Replies) -> Queue {
+    // The last slot is for the error.
+    let (items, receiver) = bounded(if replies == Replies::One { 1 } else { CAPACITY + 1 });
+    let flow = Arc::<Flow>::default();
+    match call {
+        Ok(source) => {
+            let flow = flow.clone();
+            client.spawn(ReadAhead { source, items, flow, replies, reply: None, error: None, known: false });
+        }
+        Err(error) => drop(items.try_send(Err(error))),
+    }
+    Queue { items: receiver, flow }
+}
+
+struct ReadAhead<S: Source> {
+    source: S,
+    items: Sender<Item>,
+    flow: Arc<Flow>,
+    replies: Replies,
+    /// A call's one reply, held until its status confirms it.
+    reply: Option<Chunk>,
+    /// grpcio gives the status ahead of a message that it has already read, so it is held until
+    /// that has been passed on.
+    error: Option<PluginError>,
+    /// Whether `flow` has the waker, which never changes under grpcio.
+    known: bool,
+}
+
+impl<S: Source> ReadAhead<S> {
+    /// Takes in a message, and says whether to go on.
+    fn take(&mut self, bytes: Vec<u8>) -> bool {
+        let slots = if self.replies == Replies::One { 0 } else { 1 + bytes.len() / SLOT_BYTES };
+        self.flow.queued.fetch_add(slots, SeqCst);
+        let chunk = Chunk { bytes, slots, flow: self.flow.clone() };
+        match self.replies {
+            Replies::Many => self.items.try_send(Ok(chunk)).is_ok(),
+            Replies::One => self.reply.replace(chunk).is_none(),
+        }
+    }
+}
+
+impl<S: Source> Future for ReadAhead<S> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let this = &mut *self;
+        if !std::mem::replace(&mut this.known, true) {
+            *lock(&this.flow.waker) = Some(context.waker().clone());
+        }
+        loop {
+            if this.flow.abandoned.load(SeqCst) {
+                break this.source.cancel();
+            } else if this.flow.pause() {
+                return Poll::Pending;
+            }
+            match ready!(Pin::new(&mut this.source).poll_next(context)) {
+                Some(Ok(bytes)) => {
+                    if !this.take(bytes) {
+                        break this.source.cancel();
+                    }
+                }
+                Some(Err(error)) if this.error.is_none() => this.error = Some(from_grpc(error)),
+                Some(Err(_)) | None => break,
+            }
+        }
+        if let Some(last) = this.error.take().map(Err).or_else(|| this.reply.take().map(Ok)) {
+            let _ = this.items.try_send(last);
+        }
+        // The waker holds the connection open.
+        *lock(&this.flow.waker) = None;
+        Poll::Ready(())
+    }
+}

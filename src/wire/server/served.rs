@@ -1,0 +1,77 @@
+//! The plugin behind a server, and its present config.
+
+use std::sync::{Arc, Mutex};
+
+use crossbeam_channel::Receiver;
+
+use crate::model::TaskEvent;
+use crate::plugin::{Context, DevicePlugin, Driver, Guard, Instance, Plugin, PluginError};
+use crate::sys::thread::lock;
+use crate::wire::convert;
+use crate::wire::proto::base::SetConfigRequest;
+
+pub(in crate::wire) struct Served {
+    pub(in crate::wire) plugin: Plugin,
+    pub(in crate::wire) task_events: Receiver<TaskEvent>,
+    pub(super) guard: Guard,
+    context: Context,
+    configured: Mutex<Option<Configured>>,
+}
+
+struct Configured {
+    request: SetConfigRequest,
+    instance: Instance,
+    initialised: bool,
+}
+
+impl Served {
+    pub(super) fn new(plugin: Plugin) -> Self {
+        let (context, task_events) = Context::default().with_events();
+        Self { plugin, task_events, guard: Guard::new(), context, configured: Mutex::new(None) }
+    }
+
+    /// Constructs the plugin anew, unless it has this very config. Nomad sends one several times.
+    pub(super) fn configure(&self, request: SetConfigRequest) -> Result<(), PluginError> {
+        if lock(&self.configured).as_ref().is_some_and(|now| now.request == request) {
+            return Ok(());
+        }
+        let mut context = self.context.clone();
+        convert::base::read_context(&request.nomad_config, &mut context);
+        let instance = self.plugin.construct(&request.msgpack_config, &context)?;
+        self.retire()?;
+        *lock(&self.configured) = Some(Configured { request, instance, initialised: false });
+        Ok(())
+    }
+
+    pub(super) fn device(&self) -> Result<Arc<dyn DevicePlugin>, PluginError> {
+        match &*lock(&self.configured) {
+            Some(Configured { instance: Instance::Device(device), .. }) => Ok(device.clone()),
+            _ => Err(unconfigured()),
+        }
+    }
+
+    /// The driver, initialised: older versions of Nomad never call `Init`.
+    pub(in crate::wire) fn driver(&self) -> Result<Arc<dyn Driver>, PluginError> {
+        let Some(Configured { instance: Instance::Driver(driver), initialised, .. }) = &mut *lock(&self.configured) else {
+            return Err(unconfigured());
+        };
+        if !*initialised {
+            driver.init()?;
+            *initialised = true;
+        }
+        Ok(driver.clone())
+    }
+
+    /// Shuts down a driver that has been initialised, once.
+    pub(in crate::wire) fn retire(&self) -> Result<(), PluginError> {
+        let configured = lock(&self.configured).take();
+        match configured {
+            Some(Configured { instance: Instance::Driver(driver), initialised: true, .. }) => driver.shutdown(),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unconfigured() -> PluginError {
+    PluginError::other("the plugin has no config yet: call SetConfig first")
+}
