@@ -1,0 +1,163 @@
+//! Applies changes to the node, and finds the events in them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::feed::Backlog;
+use super::{Change, Slot};
+use crate::model::{DeviceGroup, DriverFingerprint, DriverInfo, Entry, Node, NodeEvent, PluginKind, Reported, shorten};
+
+pub(super) struct Merger {
+    machine: Arc<BTreeMap<String, String>>,
+    entries: BTreeMap<Slot, Arc<Entry>>,
+    events: Events,
+}
+
+impl Merger {
+    pub(super) fn new(machine: BTreeMap<String, String>, events_kept: usize) -> Self {
+        let events = Events { limit: events_kept, ..Events::default() };
+        Self { machine: Arc::new(machine), entries: BTreeMap::new(), events }
+    }
+
+    /// Says whether the node changed.
+    pub(super) fn apply(&mut self, slot: Slot, change: Change) -> bool {
+        let old = self.entries.get(&slot);
+        let new = match (change, old) {
+            (Change::Remove, _) => return self.entries.remove(&slot).is_some(),
+            (Change::Status(status), Some(old)) if *old.status == status => return false,
+            (Change::Status(status), old) => {
+                // An executable may come back as another plugin.
+                let same = old.filter(|old| (&old.status.name, old.status.kind) == (&status.name, status.kind));
+                let reported = same.map_or(Reported::Nothing, |old| old.reported.clone());
+                Entry { status: Arc::new(status), reported }
+            }
+            (Change::Report(reported), Some(old)) => {
+                if !self.events.compare(old, &reported) {
+                    return false;
+                }
+                Entry { status: old.status.clone(), reported }
+            }
+            (Change::Fault(why), Some(old)) => match self.events.fault(old, why) {
+                Some(reported) => Entry { status: old.status.clone(), reported },
+                None => return false,
+            },
+            (Change::Report(_) | Change::Fault(_), None) => return false,
+        };
+        self.entries.insert(slot, Arc::new(new));
+        true
+    }
+
+    pub(super) fn snapshot(&mut self) -> Node {
+        let Events { kept, shared, .. } = &mut self.events;
+        Node {
+            machine: self.machine.clone(),
+            entries: self.entries.values().cloned().collect(),
+            events: shared.get_or_insert_with(|| kept.iter().cloned().collect()).clone(),
+        }
+    }
+
+    /// The events since the last call.
+    pub(super) fn take_events(&mut self) -> Backlog {
+        std::mem::take(&mut self.events.fresh)
+    }
+
+    pub(super) fn name(&self, slot: Slot) -> Option<String> {
+        Some(self.entries.get(&slot)?.status.name.clone())
+    }
+}
+
+#[derive(Default)]
+struct Events {
+    limit: usize,
+    kept: VecDeque<Arc<NodeEvent>>,
+    /// `kept`, as snapshots share it until the next event.
+    shared: Option<Arc<[Arc<NodeEvent>]>>,
+    fresh: Backlog,
+}
+
+impl Events {
+    /// Says whether `new` differs from what the plugin last reported, and emits its transitions.
+    fn compare(&mut self, old: &Entry, new: &Reported) -> bool {
+        let name = &old.status.name;
+        match (&old.reported, new) {
+            (Reported::Nothing, Reported::Nothing) => false,
+            (Reported::Driver(old), Reported::Driver(new)) => {
+                if (old.healthy, &old.health_description) != (new.healthy, &new.health_description) {
+                    self.emit("Driver", &new.health_description, &[("driver", name)]);
+                }
+                !old.says_the_same(new)
+            }
+            (Reported::Devices(old), Reported::Devices(new)) => {
+                for group in new {
+                    self.compare_devices(name, old, group);
+                }
+                old != new
+            }
+            _ => true,
+        }
+    }
+
+    fn compare_devices(&mut self, plugin: &str, old: &[DeviceGroup], group: &DeviceGroup) {
+        let described = group.devices.iter().filter(|device| !device.health_description.is_empty());
+        // Groups and devices are sorted. A key or an id may stand twice.
+        let namesakes = &old[old.partition_point(|old| old.key() < group.key())..];
+        let Some(before) = namesakes.first().filter(|old| old.key() == group.key()) else { return };
+        for device in described {
+            let known = before.devices.binary_search_by(|old| old.id.cmp(&device.id)).is_ok();
+            let health = (&device.id, device.healthy, &device.health_description);
+            let same = before.devices.binary_search_by(|old| (&old.id, old.healthy, &old.health_description).cmp(&health));
+            if known && same.is_err() {
+                let details = [("plugin", plugin), ("group", &group.id()), ("device", &device.id)];
+                self.emit("Device", &device.health_description, &details);
+            }
+        }
+    }
+
+    /// What the plugin's record becomes when it fails, if that differs. It is one event, however
+    /// many devices it has.
+    fn fault(&mut self, old: &Entry, why: String) -> Option<Reported> {
+        match &old.reported {
+            Reported::Devices(groups) => {
+                let mut marked = groups.clone();
+                for device in marked.iter_mut().flat_map(|group| &mut group.devices) {
+                    device.healthy = false;
+                    device.health_description.clone_from(&why);
+                }
+                DeviceGroup::sort(&mut marked);
+                (marked != *groups).then(|| {
+                    self.emit("Device", &why, &[("plugin", &old.status.name)]);
+                    Reported::Devices(marked)
+                })
+            }
+            Reported::Driver(info) => {
+                let update_time = SystemTime::now();
+                let new = DriverInfo { healthy: false, health_description: why, update_time, ..info.clone() };
+                Some(Reported::Driver(new)).filter(|new| self.compare(old, new))
+            }
+            Reported::Nothing if old.status.kind == Some(PluginKind::Driver) => {
+                Some(Reported::Driver(DriverFingerprint::undetected(why).into()))
+            }
+            Reported::Nothing => None,
+        }
+    }
+
+    /// Emits an event, unless `message` is empty. Events are kept, so their text is cut.
+    fn emit(&mut self, subsystem: &'static str, message: &str, details: &[(&'static str, &str)]) {
+        if message.is_empty() {
+            return;
+        }
+        let event = Arc::new(NodeEvent {
+            subsystem,
+            message: shorten(message, 2000).into_owned(),
+            details: details.iter().map(|(name, value)| (*name, shorten(value, 500).into_owned())).collect(),
+            time: SystemTime::now(),
+        });
+        self.fresh.push(event.clone());
+        self.kept.push_back(event);
+        if self.kept.len() > self.limit {
+            self.kept.pop_front();
+        }
+        self.shared = None;
+    }
+}

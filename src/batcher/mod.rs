@@ -1,0 +1,159 @@
+//! The one thread that owns the node: it merges reports, and publishes snapshots.
+
+mod feed;
+mod merge;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, at, bounded, never, select};
+pub(crate) use feed::Feed;
+pub use feed::{FirstBatch, Subscription, Update};
+use merge::Merger;
+
+use crate::model::{Node, PluginState, PluginStatus, Reported, printable};
+use crate::plugin::{Cancel, Canceller};
+use crate::sys::thread::Thread;
+
+/// A message holds a burst of reports, so the channel can be short. That bounds its memory.
+const CAPACITY: usize = 16;
+
+/// One plugin's place in the node. It outlasts restarts and reloads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot(pub(crate) u64);
+
+/// Changes to one slot, which are published together.
+pub(crate) type Message = (Slot, Vec<Change>);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    /// The plugin's status. This also opens the slot.
+    Status(PluginStatus),
+    /// A report, in place of the last.
+    Report(Reported),
+    /// The plugin has failed, for this reason: all that it reported is unhealthy.
+    Fault(String),
+    /// The plugin leaves the node.
+    Remove,
+}
+
+/// The thread.
+pub(crate) struct Batcher {
+    pub(crate) inbox: Sender<Message>,
+    pub(crate) feed: Arc<Feed>,
+    running: Option<(Canceller, Thread)>,
+}
+
+impl Batcher {
+    /// Starts it. The first batch waits for the `expected` plugins, until `deadline`.
+    pub(crate) fn start(
+        machine: BTreeMap<String, String>,
+        events_kept: usize,
+        expected: Vec<(Slot, PluginStatus)>,
+        deadline: Option<Instant>,
+    ) -> io::Result<Self> {
+        let mut merger = Merger::new(machine, events_kept);
+        let waiting = Some(expected.iter().map(|(slot, _)| *slot).collect());
+        for (slot, status) in expected {
+            merger.apply(slot, Change::Status(status));
+        }
+        let feed = Arc::new(Feed::new(merger.snapshot()));
+        feed.hold(merger.snapshot());
+        let (inbox, messages) = bounded(CAPACITY);
+        let (canceller, stop) = Cancel::new();
+        let mut run = Run { merger, feed: feed.clone(), waiting };
+        let thread = Thread::spawn("hostler-batch", move || run.run(&messages, &stop, deadline))?;
+        Ok(Self { inbox, feed, running: Some((canceller, thread)) })
+    }
+}
+
+impl Drop for Batcher {
+    fn drop(&mut self) {
+        if let Some((canceller, thread)) = self.running.take() {
+            drop(canceller);
+            thread.join(Instant::now() + std::time::Duration::from_secs(5));
+        }
+    }
+}
+
+struct Run {
+    merger: Merger,
+    feed: Arc<Feed>,
+    /// Who the first batch still waits for. `None` once it is out.
+    waiting: Option<BTreeSet<Slot>>,
+}
+
+impl Run {
+    fn run(&mut self, messages: &Receiver<Message>, stop: &Cancel, deadline: Option<Instant>) {
+        let timeout = deadline.map_or_else(never, at);
+        loop {
+            if self.waiting.as_ref().is_some_and(BTreeSet::is_empty) {
+                self.release();
+            }
+            select! {
+                recv(stop.channel()) -> _ => break,
+                recv(timeout) -> _ => self.release(),
+                recv(messages) -> first => {
+                    let Ok(first) = first else { break };
+                    self.take(std::iter::once(first).chain(messages.try_iter()).take(CAPACITY));
+                }
+            }
+        }
+        self.feed.close();
+    }
+
+    /// Merges a burst, and publishes once if it changed anything.
+    fn take(&mut self, burst: impl Iterator<Item = Message>) {
+        let mut changed = false;
+        for (slot, changes) in burst {
+            for change in changes {
+                let starting = matches!(&change, Change::Status(status) if status.state == PluginState::Starting);
+                if let Some(waiting) = self.waiting.as_mut().filter(|_| !starting) {
+                    waiting.remove(&slot);
+                }
+                changed |= self.merger.apply(slot, change);
+            }
+        }
+        if !changed {
+            return;
+        }
+        let node = self.merger.snapshot();
+        match self.waiting {
+            Some(_) => self.feed.hold(node),
+            None => self.feed.publish(node, self.merger.take_events(), None),
+        }
+    }
+
+    /// Publishes the first batch, unless it is out.
+    fn release(&mut self) {
+        let Some(waiting) = self.waiting.take() else { return };
+        let node = self.merger.snapshot();
+        log_drivers(&node);
+        let mut timed_out: Vec<_> = waiting.into_iter().filter_map(|slot| self.merger.name(slot)).collect();
+        timed_out.sort();
+        if !timed_out.is_empty() {
+            log::warn!("the first batch goes out without {timed_out:?}, which have not reported in time");
+        }
+        let failed = node.plugins().into_iter().filter(|status| status.last_error.is_some()).cloned().collect();
+        let first = FirstBatch { node: node.clone(), failed, timed_out };
+        self.feed.publish(node, self.merger.take_events(), Some(first));
+    }
+}
+
+fn log_drivers(node: &Node) {
+    let names = |detected, healthy| {
+        let drivers = node.drivers().into_iter();
+        let matching = drivers.filter(|(_, info)| (info.detected, info.healthy) == (detected, healthy));
+        matching.map(|(name, _)| printable(name)).collect::<Vec<_>>().join(", ")
+    };
+    log::info!(
+        "drivers: healthy [{}], unhealthy [{}], undetected [{}]",
+        names(true, true),
+        names(true, false),
+        names(false, false),
+    );
+}

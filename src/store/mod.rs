@@ -1,0 +1,96 @@
+//! What a host keeps across its own restarts.
+
+mod memory;
+mod sqlite;
+#[cfg(test)]
+mod tests;
+
+use std::error::Error;
+use std::path::PathBuf;
+
+pub use memory::MemoryStore;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use sqlite::SqliteStore;
+
+/// Records by kind and key. The host encodes them; a store keeps them as they are.
+pub trait StateStore: Send + Sync {
+    /// Stores a record, in place of any with that kind and key. It is durable on return.
+    fn put(&self, kind: &str, key: &str, value: &[u8]) -> Result<(), StoreError>;
+
+    /// Removes a record. One that is not there is no error.
+    fn remove(&self, kind: &str, key: &str) -> Result<(), StoreError>;
+
+    /// The keys and values of one kind, in order of key.
+    fn list(&self, kind: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
+}
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// Why state could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)] // Each message documents its variant.
+pub enum StoreError {
+    #[error("the state in {path:?} has format {found}, and this hostler reads up to {supported}: upgrade hostler, or use another data directory")]
+    #[non_exhaustive]
+    Newer { path: PathBuf, found: u32, supported: u32 },
+    #[error("the disk that holds {path:?} is full: free some space")]
+    #[non_exhaustive]
+    Full { path: PathBuf, source: Cause },
+    #[error("{path:?} is read-only: make its disk and its directory writable")]
+    #[non_exhaustive]
+    ReadOnly { path: PathBuf, source: Cause },
+    #[error("the state in {path:?} cannot be used: {source}")]
+    #[non_exhaustive]
+    File { path: PathBuf, source: Cause },
+    /// For stores of an embedder's own.
+    #[error("the state cannot be used: {0}")]
+    Other(#[source] Cause),
+}
+
+impl StoreError {
+    /// The error for a file of the host's that could not be written.
+    pub(crate) fn io(path: impl Into<PathBuf>, cause: std::io::Error) -> Self {
+        use std::io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        let path = path.into();
+        match cause.kind() {
+            StorageFull | QuotaExceeded => Self::Full { path, source: cause.into() },
+            ReadOnlyFilesystem => Self::ReadOnly { path, source: cause.into() },
+            _ => Self::File { path, source: cause.into() },
+        }
+    }
+}
+
+/// A struct that is stored, as msgpack with named fields. A field that is added later needs
+/// `#[serde(default)]`; any other change needs a migration.
+pub(crate) trait Record: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+
+    fn save(&self, store: &dyn StateStore, key: &str) -> Result<(), StoreError> {
+        let value = rmp_serde::to_vec_named(self).map_err(|cause| StoreError::Other(cause.into()))?;
+        store.put(Self::KIND, key, &value)
+    }
+
+    fn remove(store: &dyn StateStore, key: &str) -> Result<(), StoreError> {
+        store.remove(Self::KIND, key)
+    }
+
+    /// Every record that can be decoded. Any other is moved to the kind `damaged`.
+    fn load_all(store: &dyn StateStore) -> Result<Vec<(String, Self)>, StoreError> {
+        let mut records = Vec::new();
+        for (key, value) in store.list(Self::KIND)? {
+            match rmp_serde::from_slice(&value) {
+                Ok(record) => records.push((key, record)),
+                Err(cause) => {
+                    log::warn!("the {} record {key:?} cannot be decoded, and is set aside: {cause}", Self::KIND);
+                    let kept = store.put("damaged", &format!("{}/{key}", Self::KIND), &value);
+                    if let Err(error) = kept.and_then(|()| Self::remove(store, &key)) {
+                        log::warn!("{error}");
+                    }
+                }
+            }
+        }
+        Ok(records)
+    }
+}

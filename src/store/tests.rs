@@ -1,0 +1,99 @@
+//! One suite for both stores, and what only a file can suffer.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use super::*;
+
+fn for_each_store(test: impl Fn(&dyn StateStore)) {
+    test(&MemoryStore::default());
+    let dir = tempfile::tempdir().unwrap();
+    test(&SqliteStore::open(dir.path().join("state.db")).unwrap());
+}
+
+fn pairs(records: &[(&str, &[u8])]) -> Vec<(String, Vec<u8>)> {
+    records.iter().map(|(key, value)| (key.to_string(), value.to_vec())).collect()
+}
+
+#[test]
+fn records_are_replaced_removed_and_kept_apart_by_kind() {
+    for_each_store(|store| {
+        let odd = "'); DROP TABLE records; --\0é";
+        store.put("a", "z", b"old").unwrap();
+        store.put("a", "z", b"\0new").unwrap();
+        store.put("a", odd, b"").unwrap();
+        store.put("b", "z", b"other").unwrap();
+        assert_eq!(store.list("a").unwrap(), pairs(&[(odd, b""), ("z", b"\0new")]));
+        store.remove("a", "z").unwrap();
+        store.remove("none", "z").unwrap();
+        assert_eq!(store.list("a").unwrap(), pairs(&[(odd, b"")]));
+        assert_eq!(store.list("b").unwrap(), pairs(&[("z", b"other")]));
+        assert_eq!(store.list("none").unwrap(), []);
+    });
+}
+
+#[test]
+fn one_bad_record_is_set_aside_and_costs_no_other() {
+    #[derive(Debug, PartialEq, Serialize, serde::Deserialize)]
+    struct Sample {
+        number: u8,
+    }
+    impl Record for Sample {
+        const KIND: &'static str = "sample";
+    }
+    for_each_store(|store| {
+        store.put("sample", "bad", b"\xc1").unwrap();
+        Sample { number: 7 }.save(store, "good").unwrap();
+        assert_eq!(Sample::load_all(store).unwrap(), [("good".to_owned(), Sample { number: 7 })]);
+        assert_eq!(store.list("damaged").unwrap(), pairs(&[("sample/bad", b"\xc1")]));
+    });
+}
+
+#[test]
+fn a_file_is_private_migrates_and_is_refused_untouched_when_newer() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("state.db");
+    let store = SqliteStore::open(&path).unwrap();
+    store.put("a", "k", b"v").unwrap();
+    for file in fs::read_dir(dir.path()).unwrap() {
+        assert_eq!(file.unwrap().metadata().unwrap().mode() & 0o777, 0o600);
+    }
+    drop(store);
+
+    let later = SqliteStore::open_with(&path, &["not run again", "UPDATE records SET key = 'moved'"]).unwrap();
+    assert_eq!(later.list("a").unwrap(), pairs(&[("moved", b"v")]));
+    drop(later);
+
+    let before = fs::read(&path).unwrap();
+    assert!(matches!(SqliteStore::open(&path), Err(StoreError::Newer { found: 2, supported: 1, .. })));
+    assert_eq!(fs::read(&path).unwrap(), before);
+}
+
+#[test]
+fn a_damaged_file_is_kept_beside_a_new_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("state.db");
+    SqliteStore::open(&path).unwrap().put("a", "k", b"v").unwrap();
+    let mut scribbled = fs::read(&path).unwrap();
+    scribbled[4096..].fill(0xff);
+    let cut = scribbled[..4200].to_vec();
+    for damaged in [b"not a database, though long enough to be taken for one".repeat(9), scribbled, cut] {
+        fs::write(&path, &damaged).unwrap();
+        assert_eq!(SqliteStore::open(&path).unwrap().list("a").unwrap(), []);
+        let mut files = fs::read_dir(dir.path()).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+        assert!(files.any(|kept| kept == damaged));
+    }
+}
+
+#[test]
+fn a_full_or_read_only_database_says_so_and_keeps_its_records() {
+    for (pragma, expected) in [("PRAGMA max_page_count = 2", "is full"), ("PRAGMA query_only = ON", "is read-only")] {
+        let dir = tempfile::tempdir().unwrap();
+        let store = SqliteStore::open(dir.path().join("state.db")).unwrap();
+        store.put("a", "k", b"v").unwrap();
+        store.connection.lock().unwrap().execute_batch(pragma).unwrap();
+        let error = store.put("a", "big", &[0; 100_000]).unwrap_err().to_string();
+        assert!(error.contains(expected) && error.contains("state.db"), "{error}");
+        assert_eq!(store.list("a").unwrap(), pairs(&[("k", b"v")]));
+    }
+}
