@@ -30,6 +30,10 @@ impl Tail {
 
     /// The next bytes, without the zeros of what an earlier reader has freed. `None` at the end.
     pub(crate) fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        // A shell's `> /dev/stderr` empties the file.
+        if self.file.metadata().ok()?.len() < self.position {
+            (self.position, self.freed) = (0, 0);
+        }
         let length = self.file.read_at(buffer, self.position).ok().filter(|&length| length > 0)?;
         self.position += length as u64;
         let zeros = buffer[..length].iter().take_while(|&&byte| byte == 0).count();

@@ -13,6 +13,7 @@ use protobuf::Message;
 
 pub(crate) use base::Printed;
 pub(crate) use device::RemoteDevice;
+pub(crate) use read_ahead::Item;
 use read_ahead::Replies;
 pub(crate) use stream::{Pending, Received, Stream};
 

@@ -1,0 +1,69 @@
+//! The data directory, and the lock that makes it one host's.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::HostError;
+use crate::store::StoreError;
+use crate::sys::files;
+use crate::sys::process::Stat;
+
+/// How long to try for a lock whose holder lives: it may be on its way out.
+const HOLDER_WAIT: Duration = Duration::from_millis(500);
+/// A killed host's children hold its lock until they exec. By then each has said who it is.
+const ORPHAN_WAIT: Duration = Duration::from_secs(10);
+
+/// A data directory that this host has locked, until this is dropped.
+pub(crate) struct DataDir {
+    path: PathBuf,
+    lock: File,
+}
+
+impl DataDir {
+    pub(super) fn open(path: &Path) -> Result<Self, HostError> {
+        let open = || {
+            // Others may pass through it to a task's directory. What is private has a directory of its own.
+            DirBuilder::new().recursive(true).mode(0o711).create(path)?;
+            let path = fs::canonicalize(path)?;
+            files::private_dir(&Self::state(&path))?;
+            Ok::<_, io::Error>((files::private_file(&Self::state(&path).join("lock"))?, path))
+        };
+        let (mut lock, path) = open().map_err(|cause| StoreError::io(path, cause))?;
+        let start = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(cause)) => return Err(StoreError::io(path, cause).into()),
+                Err(TryLockError::WouldBlock) => {}
+            }
+            let holder = fs::read_to_string(Self::state(&path).join("lock")).ok().and_then(|text| text.trim().parse().ok());
+            let lives = holder.and_then(Stat::of).is_some_and(|stat| !stat.exited);
+            if start.elapsed() > if lives { HOLDER_WAIT } else { ORPHAN_WAIT } {
+                return Err(HostError::Locked { path, holder });
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        // The pid is only for the message above, so a full disk is no reason to stop here.
+        let _ = lock.set_len(0).and_then(|()| lock.write_all(format!("{}\n", std::process::id()).as_bytes()));
+        Ok(Self { path, lock })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The part of the data directory at `path` that only its owner can enter.
+    pub(crate) fn state(path: &Path) -> PathBuf {
+        path.join("state")
+    }
+}
+
+impl Drop for DataDir {
+    fn drop(&mut self) {
+        // Closing alone would leave it to a child that another thread has just forked.
+        let _ = self.lock.unlock();
+    }
+}

@@ -1,0 +1,196 @@
+//! [`Host`]: the loader, the instance threads and the batcher, wired together.
+
+mod access;
+mod builder;
+mod data_dir;
+mod error;
+mod plan;
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use access::{Devices, Drivers};
+pub use builder::HostBuilder;
+pub(crate) use data_dir::DataDir;
+pub use error::HostError;
+use plan::Plan;
+
+use crate::batcher::{Batcher, FirstBatch, Subscription};
+use crate::loader::{Catalog, Loader, Standing};
+use crate::manager::{Ending, Fleet, Patience, Registry};
+use crate::model::Node;
+use crate::sys::thread::lock;
+
+/// Runs plugins, keeps them alive, and merges what they report into one [`Node`].
+///
+/// Dropping it stops its plugins and its threads; [`detach`](Self::detach) leaves the plugins
+/// running. gRPC's core keeps a few threads of its own until the process ends.
+///
+/// ```
+/// use hostler::Host;
+/// use hostler::builtin::FsConfig;
+///
+/// let config = FsConfig { dir: "src".into(), ..Default::default() };
+/// let host = Host::builder().plugin_config("example-fs-device", config).start()?;
+/// let node = host.first_batch().node;
+/// assert!(node.devices()[0].devices.iter().any(|device| device.id == "lib.rs"));
+///
+/// let reservation = host.devices().reserve("nomad/file/mock", &["lib.rs"])?;
+/// assert_eq!(reservation.mounts[0].task_path, "/tmp/task-mounts/lib.rs");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Host {
+    /// A reload holds this from start to end.
+    fleet: Mutex<Fleet>,
+    /// What the last scan found beside plugins.
+    notes: Mutex<Catalog>,
+    registry: Arc<Registry>,
+    batcher: Batcher,
+    loader: Arc<Loader>,
+    /// Last, so that its lock is held until all else has ended.
+    data_dir: Option<DataDir>,
+}
+
+impl Host {
+    /// A builder with every default.
+    pub fn builder() -> HostBuilder {
+        HostBuilder::default()
+    }
+
+    /// Everything but the plugins.
+    fn assemble(builder: &HostBuilder, plan: &Plan) -> Result<Self, HostError> {
+        let deadline = Instant::now() + builder.timing.first_batch;
+        let data_dir = builder.state_dir().map(DataDir::open).transpose()?;
+        let loader = Arc::new(builder.loader(data_dir.as_ref())?);
+        let machine = crate::sys::machine::attributes(loader.context.topology());
+        let slots = Fleet::first_slots(&plan.candidates);
+        let batcher = Batcher::start(machine, loader.limits.events_kept, slots, Some(deadline)).map_err(HostError::Thread)?;
+        let registry = Arc::<Registry>::default();
+        lock(&registry.task_events).extend(builder.task_events.clone());
+        let fleet = Mutex::new(Fleet::new(loader.clone(), registry.clone(), batcher.inbox.clone()));
+        Ok(Self { fleet, notes: Mutex::default(), registry, batcher, loader, data_dir })
+    }
+
+    fn start(builder: &HostBuilder) -> Result<Self, HostError> {
+        let plan = Plan::of(builder)?;
+        let host = Self::assemble(builder, &plan)?;
+        host.apply(plan, host.loader.recover()?)?;
+        Ok(host)
+    }
+
+    fn probe(builder: &HostBuilder) -> Result<Catalog, HostError> {
+        let plan = Plan::of(builder)?;
+        let host = Self::assemble(builder, &plan)?;
+        let mut fleet = lock(&host.fleet);
+        let trial = fleet.prepare(plan.candidates, Vec::new(), Patience::Full).map_err(HostError::Thread)?;
+        fleet.register(&trial, plan.filter);
+        *lock(&host.notes) = Catalog { config_errors: trial.config_errors(), ..plan.notes };
+        let catalog = host.catalog();
+        fleet.abandon(trial);
+        Ok(catalog)
+    }
+
+    fn apply(&self, plan: Plan, records: Vec<crate::loader::PluginRecord>) -> Result<(), HostError> {
+        let mut fleet = lock(&self.fleet);
+        // The healthy plugins keep at least half of the first batch's time.
+        let patience = Patience::Until(Instant::now() + self.loader.timing.first_batch / 2);
+        let trial = fleet.prepare(plan.candidates, records, patience).map_err(HostError::Thread)?;
+        let errors = trial.config_errors();
+        if !errors.is_empty() {
+            fleet.abandon(trial);
+            return Err(HostError::Config(errors));
+        }
+        *lock(&self.notes) = plan.notes;
+        fleet.commit(trial, plan.filter);
+        let catalog = self.catalog();
+        catalog.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        catalog.skipped.iter().for_each(|(path, reason)| log::info!("skipped {path:?}: {reason}"));
+        Ok(())
+    }
+
+    /// Waits until every plugin has reported or failed, or until
+    /// [`Timing::first_batch`](crate::Timing::first_batch) has passed since the start.
+    pub fn first_batch(&self) -> FirstBatch {
+        let failed = || FirstBatch { node: self.node(), failed: Vec::new(), timed_out: self.waiting_for() };
+        self.first_batch_within(Duration::MAX).unwrap_or_else(failed)
+    }
+
+    /// The first batch, if it is out within `timeout`.
+    pub fn first_batch_within(&self, timeout: Duration) -> Option<FirstBatch> {
+        self.batcher.feed.first_batch(timeout)
+    }
+
+    /// The plugins that the first batch still waits for.
+    pub fn waiting_for(&self) -> Vec<String> {
+        self.batcher.feed.waiting_for()
+    }
+
+    /// The latest published node. Before the first batch it has only the machine's attributes.
+    pub fn node(&self) -> Node {
+        self.batcher.feed.node()
+    }
+
+    /// The current node, and each one after it.
+    pub fn subscribe(&self) -> Subscription {
+        self.batcher.feed.subscribe()
+    }
+
+    /// The plugins that the host knows of now.
+    pub fn catalog(&self) -> Catalog {
+        let (plugins, failed) = self.registry.catalog();
+        let mut catalog = Catalog { plugins, failed, ..lock(&self.notes).clone() };
+        // That an executable replaces a built-in plugin is what its user meant.
+        let losers = catalog.plugins.iter().filter(|entry| entry.standing == Standing::Shadowed && entry.path.is_some());
+        let clash = |loser: &crate::CatalogEntry| {
+            let (kind, name) = loser.id();
+            let winner = catalog.get(kind, name)?.origin();
+            Some(format!("two plugins are the {kind} {name:?}: {winner} is used, and {} is not", loser.origin()))
+        };
+        let clashes: Vec<_> = losers.filter_map(clash).collect();
+        catalog.warnings.extend(clashes);
+        catalog
+    }
+
+    /// The devices' plugins: statistics and reservations.
+    pub fn devices(&self) -> Devices {
+        Devices { registry: self.registry.clone(), feed: self.batcher.feed.clone(), timing: self.loader.timing.clone() }
+    }
+
+    /// The drivers.
+    pub fn drivers(&self) -> Drivers {
+        Drivers { registry: self.registry.clone(), timeout: self.loader.timing.call }
+    }
+
+    /// Reads the plugin directory again, and takes the plugins, their configs and the driver
+    /// lists from `builder`. Its other settings count only at a start.
+    ///
+    /// Only plugins whose executable, arguments or config changed are replaced, and those that had
+    /// [failed](crate::model::PluginState::Failed). A replacement takes its config before the old
+    /// one is stopped, so after an error nothing has changed.
+    pub fn reload(&self, builder: HostBuilder) -> Result<(), HostError> {
+        self.apply(Plan::of(&builder)?, Vec::new())
+    }
+
+    /// Stops the plugins: by request, and by force after
+    /// [`Timing::stop_grace`](crate::Timing::stop_grace). Dropping the host does the same.
+    pub fn shutdown(self) {}
+
+    /// Ends the host and leaves its external plugins running, for the next host with the same
+    /// state. With no data directory and no store, none could find them, so they are stopped.
+    pub fn detach(self) {
+        lock(&self.fleet).end_all(Ending::Detach);
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        lock(&self.fleet).end_all(Ending::Stop);
+        self.loader.runtime.tidy();
+    }
+}
+
+impl std::fmt::Debug for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Host").field("data_dir", &self.data_dir.as_ref().map(DataDir::path)).finish_non_exhaustive()
+    }
+}

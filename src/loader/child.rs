@@ -1,0 +1,269 @@
+//! A plugin's process: launched or reattached, watched, and stopped.
+
+use std::io;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvError, Sender, after, bounded, never, select};
+use rustix::process::Signal;
+
+use super::candidate::Stamp;
+use super::output::Output;
+use super::{Executable, Failure, Fault, LaunchDir, Loader, PluginRecord, trust};
+use crate::plugin::{Cancel, ErrorKind, PluginError};
+use crate::store::{Record, StoreError};
+use crate::sys::process::{Process, Stat};
+use crate::sys::thread::lock;
+use crate::sys::watcher::Watch;
+use crate::sys::{socket, spawn};
+use crate::wire::client::{Connection, Pending, Printed, Received, Stream};
+use crate::wire::driver::RemoteDriver;
+use crate::wire::handshake::{self, Address};
+
+/// How long a killed process gets to go. One that is stuck in the kernel is left behind.
+const KILL_WAIT: Duration = Duration::from_secs(5);
+/// A connection breaks a moment before its process is seen to have exited.
+const EXIT_LAG: Duration = Duration::from_millis(250);
+
+/// A plugin's process. Dropping this stops it and clears up after it, unless it was detached.
+pub(crate) struct Child {
+    loader: Arc<Loader>,
+    pub(crate) process: Arc<Process>,
+    pub(crate) dir: LaunchDir,
+    output: Arc<Mutex<Output>>,
+    watch: Watch,
+    /// Set once it serves, and cleared if it stops answering.
+    connection: Option<Connection>,
+    stdio: Option<Stream<Printed>>,
+    /// Set while a driver is owed its `Shutdown` call.
+    pub(super) initialised: bool,
+    /// Whether the store has its record.
+    pub(super) recorded: bool,
+    ended: bool,
+}
+
+impl Child {
+    /// Runs the executable, and connects once it has handshaken.
+    pub(super) fn launch(
+        loader: &Arc<Loader>,
+        label: &str,
+        executable: &Executable,
+        stop: &Cancel,
+    ) -> Result<(Self, Connection, Address, Stamp), Failure> {
+        let stamp = trust::check(executable)?;
+        let dir = loader.runtime.create().map_err(Fault::Store)?;
+        let process = run(loader, executable, &dir).inspect_err(|_| dir.remove())?;
+        let (waiter, first_line) = bounded(1);
+        let mut child = Self::watch(loader, label, process, dir, Some(waiter))?;
+        match child.handshake(&first_line, stop) {
+            Ok(address) => {
+                let connection = child.connect(&address);
+                Ok((child, connection, address, stamp))
+            }
+            Err(fault) => Err(child.explain(fault)),
+        }
+    }
+
+    /// Takes over a recorded process, if it is still there. It gets a connection only if what
+    /// listens at the recorded address is that process, or one that it started.
+    pub(super) fn reattach(loader: &Arc<Loader>, record: &PluginRecord) -> Option<(Self, Option<Connection>)> {
+        let found = Process::find(&record.process);
+        let Some(mut child) = found.and_then(|it| Self::watch(loader, &record.name, it, record.dir(), None).ok()) else {
+            forget(loader, &record.dir());
+            record.dir().remove();
+            return None;
+        };
+        (child.recorded, child.initialised) = (true, record.driver);
+        let pid = record.process.pid;
+        let is_its_own = |address: &Address| match address {
+            Address::Unix(path) => socket::listener(path).ok().and_then(Stat::of).is_some_and(|peer| peer.session == pid || peer.pid == pid),
+            Address::Tcp(address) => socket::holds_tcp_listener(pid, address.port()),
+        };
+        let address = record.handshake.parse().ok().filter(is_its_own);
+        let connection = address.map(|address| child.connect(&address));
+        Some((child, connection))
+    }
+
+    /// Starts to read the process's output. If that cannot be done, it ends the process.
+    fn watch(
+        loader: &Arc<Loader>,
+        name: &str,
+        process: Process,
+        dir: LaunchDir,
+        handshake: Option<Sender<Result<String, Fault>>>,
+    ) -> Result<Self, Fault> {
+        let process = Arc::new(process);
+        let watched = Output::open(&dir, name, &loader.limits, handshake).and_then(|output| {
+            let output = Arc::new(Mutex::new(output));
+            let shared = output.clone();
+            let drain = Arc::new(move || lock(&shared).drain());
+            Ok((output, loader.watcher.watch(process.clone(), dir.output_files().into(), drain)?))
+        });
+        let (output, watch) = watched.map_err(|cause| {
+            kill(&process, &dir);
+            dir.remove();
+            StoreError::io(dir.path(), cause)
+        })?;
+        let loader = loader.clone();
+        Ok(Self { loader, process, dir, output, watch, connection: None, stdio: None, initialised: false, recorded: false, ended: false })
+    }
+
+    fn handshake(&mut self, first_line: &Receiver<Result<String, Fault>>, stop: &Cancel) -> Result<Address, Fault> {
+        let limit = self.loader.timing.handshake;
+        let cut_short = select! {
+            recv(first_line) -> line => return Ok(line.unwrap_or(Err(Fault::Exited(None)))?.parse()?),
+            recv(stop.channel()) -> _ => return Err(Fault::Interrupted),
+            recv(self.watch.exited) -> _ => Fault::Exited(None),
+            recv(after(limit)) -> _ => Fault::NoHandshake(limit),
+        };
+        // What it printed says more than that it then exited or hung.
+        lock(&self.output).flush();
+        if let Ok(line) = first_line.try_recv() {
+            line?.parse::<Address>()?;
+        }
+        Err(cut_short)
+    }
+
+    fn connect(&mut self, address: &Address) -> Connection {
+        let connection = self.loader.connector.connect(address);
+        self.stdio = Some(connection.stdio());
+        self.connection.insert(connection).clone()
+    }
+
+    /// Gives its output the name that it has reported.
+    pub(super) fn rename(&self, name: &str) {
+        lock(&self.output).rename(name);
+    }
+
+    /// Disconnects when the process has exited.
+    pub(crate) fn exited(&self) -> Receiver<()> {
+        self.watch.exited.clone()
+    }
+
+    /// What it prints over gRPC. Whoever waits on the plugin must pass this to [`print`](Self::print).
+    pub(crate) fn printed(&self) -> Receiver<crate::wire::client::Item> {
+        self.stdio.as_ref().map_or_else(never, |stream| stream.channel().clone())
+    }
+
+    pub(crate) fn print(&mut self, received: Received) {
+        match self.stdio.as_ref().map(|stream| stream.read(received)) {
+            Some(Ok(Some(printed))) => lock(&self.output).print(&printed),
+            // An old plugin lacks the service, and a dead one is noticed elsewhere.
+            _ => self.stdio = None,
+        }
+    }
+
+    /// Waits for `channel`, and keeps the plugin's prints flowing meanwhile.
+    pub(crate) fn wait<T>(&mut self, channel: &Receiver<T>, stop: &Cancel) -> Result<Result<T, RecvError>, Fault> {
+        loop {
+            select! {
+                recv(channel) -> received => return Ok(received),
+                recv(stop.channel()) -> _ => return Err(Fault::Interrupted),
+                recv(self.printed()) -> printed => self.print(printed),
+            }
+        }
+    }
+
+    /// Waits for the reply to a call.
+    pub(super) fn reply<T>(&mut self, call: &Pending<T>, stop: &Cancel) -> Result<Result<T, PluginError>, Fault> {
+        Ok(call.read(self.wait(call.channel(), stop)?))
+    }
+
+    /// Adds to a fault what the process has to say: whether it exited and how, and its last lines.
+    pub(crate) fn explain(&mut self, fault: Fault) -> Failure {
+        let kind = match &fault {
+            Fault::Call { source, .. } => Some(source.kind()),
+            _ => None,
+        };
+        let broken = matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::Cancelled));
+        let exited = matches!(fault, Fault::Exited(_)) || broken && self.process.wait(EXIT_LAG);
+        if exited || kind == Some(ErrorKind::TimedOut) || matches!(fault, Fault::Unresponsive(_)) {
+            self.connection = None;
+        }
+        let output = lock(&self.output).flush();
+        Failure { fault: if exited { Fault::Exited(self.end()) } else { fault }, output }
+    }
+
+    /// Leaves it running for a later host, if the store tells that of it.
+    pub(crate) fn detach(mut self) {
+        self.ended |= self.recorded && self.loader.durable;
+    }
+
+    /// Asks it to shut down, kills it if it does not, and clears up.
+    fn end(&mut self) -> Option<ExitStatus> {
+        if std::mem::replace(&mut self.ended, true) {
+            return None;
+        }
+        // First, so that no later host reattaches to a plugin that is half shut down.
+        if self.recorded {
+            forget(&self.loader, &self.dir);
+        }
+        if let Some(connection) = self.connection.take() {
+            let grace = self.loader.timing.stop_grace;
+            if self.initialised {
+                let _ = self.reply(&RemoteDriver::new(connection.clone()).begin_shutdown(grace), &Cancel::never());
+            }
+            let _asked = connection.shutdown(grace);
+            if !self.process.wait(grace) {
+                log::warn!("process {} has not shut down within {grace:?}, and is killed", self.process.id().pid);
+            }
+        }
+        let status = kill(&self.process, &self.dir);
+        lock(&self.output).flush();
+        self.dir.remove();
+        status
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+fn run(loader: &Loader, executable: &Executable, dir: &LaunchDir) -> Result<Process, Fault> {
+    let [stdout, stderr, signature] = dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
+    let mut command = Command::new(&executable.path);
+    command.args(&executable.args).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+    handshake::prepare(&mut command, dir.path());
+    spawn::sign(spawn::detach(&mut command), signature);
+    if !loader.durable {
+        // No later host could find it. The instance thread outlives its plugin.
+        spawn::tie_to_this_thread(&mut command);
+    }
+    let cannot = |source| Fault::Spawn { path: executable.path.clone(), source };
+    let start = Instant::now();
+    let mut child = loop {
+        match command.spawn() {
+            // A file that was just written stays busy while any fork of its writer has yet to exec.
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && start.elapsed() < Duration::from_secs(1) => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            spawned => break spawned.map_err(cannot)?,
+        }
+    };
+    Process::of_child(child.id()).map_err(|cause| {
+        let _ = child.kill().and_then(|()| child.wait());
+        cannot(cause)
+    })
+}
+
+/// Kills a plugin, and its process group too unless that may hold a part of a task.
+pub(super) fn kill(process: &Process, dir: &LaunchDir) -> Option<ExitStatus> {
+    let killed = process.signal(Signal::KILL);
+    if dir.is_taskless() {
+        process.kill_group();
+    }
+    if killed.is_err() || !process.wait(KILL_WAIT) {
+        log::error!("process {} cannot be killed", process.id().pid);
+    }
+    process.reap()
+}
+
+fn forget(loader: &Loader, dir: &LaunchDir) {
+    // A record that stays names a dead process, which a later host drops.
+    if let Err(error) = PluginRecord::remove(&*loader.store, &dir.key()) {
+        log::warn!("{error}");
+    }
+}

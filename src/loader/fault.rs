@@ -1,0 +1,93 @@
+//! Why a plugin is not running.
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use crate::plugin::PluginError;
+use crate::schema::ConfigError;
+use crate::store::StoreError;
+use crate::wire::handshake::HandshakeError;
+
+/// What ended a launch or a run. Each message follows the plugin's name.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    /// Not the plugin's doing: the host stops it, or has chosen another.
+    #[error("it was stopped")]
+    Interrupted,
+    #[error("anyone may write to {0:?}, and so run code as this user: `chmod o-w` it")]
+    WorldWritable(PathBuf),
+    #[error("{path:?} has the SHA-256 {found}, and its block pins {pinned}: restore the file, or correct the pin")]
+    WrongDigest { path: PathBuf, found: String, pinned: String },
+    #[error("{path:?} cannot be run: {source}{}", spawn_fix(source))]
+    Spawn { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Handshake(#[from] HandshakeError),
+    #[error("its first line is over {0} bytes, so it is no handshake: stdout is for the handshake, so send its logs to stderr")]
+    HandshakeTooLong(usize),
+    #[error("it printed no handshake within {0:?}: check that it is a Nomad plugin, and what it waits for")]
+    NoHandshake(Duration),
+    #[error("it exited{}", .0.map(|status| format!(" ({status})")).unwrap_or_default())]
+    Exited(Option<ExitStatus>),
+    #[error("it did not answer a health check within {0:?}")]
+    Unresponsive(Duration),
+    #[error("{call} failed: {source}")]
+    Call { call: &'static str, source: PluginError },
+    /// What it says about itself cannot be used.
+    #[error("{0}")]
+    Unusable(String),
+    /// Its schema refuses its config.
+    #[error(transparent)]
+    Config(ConfigError),
+    /// It refuses its config, maybe for something that the machine lacks just now.
+    #[error(transparent)]
+    Refused(ConfigError),
+    #[error("it is disabled")]
+    Disabled,
+}
+
+fn spawn_fix(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EACCES) => ": make it executable for this user, or move it off a noexec mount",
+        Some(libc::ENOEXEC) => ": use a build for this machine",
+        Some(libc::ENOENT) => ": restore it, or the interpreter that it names",
+        Some(libc::EMFILE) => ": raise the limit on open files, of which a plugin takes four",
+        _ => "",
+    }
+}
+
+impl Fault {
+    /// Makes the fault of a failed call.
+    pub(crate) fn call(call: &'static str) -> impl Fn(PluginError) -> Self {
+        move |source| Self::Call { call, source }
+    }
+
+    /// Whether launching it again cannot help until someone changes something.
+    pub(crate) fn is_permanent(&self) -> bool {
+        matches!(self, Self::WorldWritable(_) | Self::WrongDigest { .. } | Self::Unusable(_) | Self::Config(_))
+    }
+}
+
+/// A fault, and the last lines that the plugin wrote.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) fault: Fault,
+    pub(crate) output: Vec<String>,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self { fault, output: Vec::new() }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fault.fmt(f)?;
+        self.output.iter().try_for_each(|line| write!(f, "\n  | {line}"))
+    }
+}

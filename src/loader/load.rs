@@ -1,0 +1,281 @@
+//! From a candidate to a configured plugin: launch, construct or reattach; probe; configure.
+
+use std::sync::Arc;
+
+use crossbeam_channel::Receiver;
+
+use super::child::kill;
+use super::record::digest;
+use super::{Candidate, CatalogEntry, Child, Executable, Failure, Fault, Loader, PluginRecord, Source, Standing, Version, version};
+use crate::model::{PluginInfo, PluginKind, TaskEvent, shorten};
+use crate::plugin::{API_VERSION, Cancel, ErrorKind, Guard, Instance, Plugin, PluginError};
+use crate::schema::Spec;
+use crate::store::{Record, StoreError};
+use crate::wire::client::Connection;
+use crate::wire::driver::RemoteDriver;
+
+/// The most that a plugin's name or version may have.
+const MAX_NAME: usize = 128;
+
+/// A configured plugin. Dropping it stops the plugin.
+pub(crate) enum Link {
+    External { child: Box<Child>, connection: Connection, record: Box<PluginRecord> },
+    InProcess(Local),
+}
+
+/// A configured plugin in this process.
+pub(crate) struct Local {
+    pub(crate) instance: Instance,
+    pub(crate) guard: Guard,
+    pub(crate) events: Receiver<TaskEvent>,
+    initialised: bool,
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        // Also after a panic, since its threads would else run beside its successor's.
+        if let (Instance::Driver(driver), true) = (&self.instance, self.initialised)
+            && let Err(error) = Guard::new().call(|| driver.shutdown())
+        {
+            log::warn!("a driver has failed to shut down: {error}");
+        }
+        self.guard.close();
+    }
+}
+
+impl Link {
+    pub(crate) fn pid(&self) -> Option<u32> {
+        match self {
+            Self::External { child, .. } => Some(child.process.id().pid),
+            Self::InProcess(_) => None,
+        }
+    }
+
+    /// Waits for `channel` to give a message or to disconnect.
+    pub(crate) fn wait(&mut self, channel: &Receiver<()>, stop: &Cancel) -> Result<(), Fault> {
+        match self {
+            Self::External { child, .. } => child.wait(channel, stop).map(drop),
+            Self::InProcess(_) => crossbeam_channel::select! {
+                recv(channel) -> _ => Ok(()),
+                recv(stop.channel()) -> _ => Err(Fault::Interrupted),
+            },
+        }
+    }
+
+    /// Makes it ready for use: a driver is initialised, and a process is recorded.
+    pub(crate) fn commit(&mut self, loader: &Loader, stop: &Cancel) -> Result<(), Fault> {
+        match self {
+            Self::External { child, .. } if child.recorded => {}
+            Self::External { child, connection, record } => {
+                if record.driver {
+                    let reply = child.reply(&RemoteDriver::new(connection.clone()).begin_init(), stop)?;
+                    let too_old = reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotSupported);
+                    if !too_old {
+                        reply.map_err(Fault::call("Init"))?;
+                        child.initialised = true;
+                    }
+                }
+                record.save(&*loader.store, &child.dir.key())?;
+                child.recorded = true;
+            }
+            Self::InProcess(local) => {
+                if let Instance::Driver(driver) = &local.instance {
+                    local.guard.call(|| driver.init()).map_err(Fault::call("Init"))?;
+                    local.initialised = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds to a fault what the plugin has to say.
+    pub(crate) fn explain(&mut self, fault: Fault) -> Failure {
+        match self {
+            Self::External { child, .. } => child.explain(fault),
+            Self::InProcess(_) => fault.into(),
+        }
+    }
+
+    /// Leaves a recorded process running, and stops anything else.
+    pub(crate) fn detach(self) {
+        if let Self::External { child, .. } = self {
+            child.detach();
+        }
+    }
+}
+
+impl Loader {
+    /// Gets `candidate` running and configured: the `recorded` process if that can go on, and
+    /// else a new one. `entry` is set as soon as the plugin has said what it is.
+    pub(crate) fn load(
+        self: &Arc<Self>,
+        candidate: &Candidate,
+        recorded: Option<PluginRecord>,
+        entry: &mut Option<CatalogEntry>,
+        stop: &Cancel,
+    ) -> Result<Link, Failure> {
+        if let Some(link) = recorded.and_then(|record| self.resume(candidate, record, entry, stop).transpose()) {
+            return Ok(link?);
+        }
+        match &candidate.source {
+            Source::External(executable) => self.launch(candidate, executable, entry, stop),
+            Source::InProcess(plugin) => Ok(self.construct(candidate, plugin, entry)?),
+        }
+    }
+
+    fn construct(&self, candidate: &Candidate, plugin: &Plugin, entry: &mut Option<CatalogEntry>) -> Result<Link, Fault> {
+        let entry = entry.insert(self.describe(candidate, plugin.info.clone(), plugin.schema.clone())?);
+        let config = decode(candidate, entry)?;
+        let (context, events) = self.context.with_events();
+        let instance = plugin.construct(&config, &context).map_err(|error| refusal(candidate, error))?;
+        Ok(Link::InProcess(Local { instance, guard: Guard::new(), events, initialised: false }))
+    }
+
+    fn launch(
+        self: &Arc<Self>,
+        candidate: &Candidate,
+        executable: &Executable,
+        entry: &mut Option<CatalogEntry>,
+        stop: &Cancel,
+    ) -> Result<Link, Failure> {
+        let (mut child, connection, address, stamp) = Child::launch(self, &candidate.label, executable, stop)?;
+        let mut configure = |child: &mut Child| {
+            let entry = entry.insert(self.probe(candidate, child, &connection, stop)?);
+            let config = decode(candidate, entry)?;
+            let record = PluginRecord {
+                candidate: candidate.key(),
+                name: entry.info.name.clone(),
+                driver: entry.info.kind == PluginKind::Driver,
+                process: child.process.id().clone(),
+                handshake: address.to_string(),
+                dir: child.dir.path().to_owned(),
+                executable: stamp.clone(),
+                args: executable.args.clone(),
+                sha256: executable.sha256.clone(),
+                config: digest(&config),
+            };
+            let reply = child.reply(&connection.set_config(config, &self.context, &entry.api_version), stop)?;
+            reply.map(|()| Box::new(record)).map_err(|error| refusal(candidate, error))
+        };
+        match configure(&mut child) {
+            Ok(record) => Ok(Link::External { child: Box::new(child), connection, record }),
+            Err(fault) => Err(child.explain(fault)),
+        }
+    }
+
+    /// Goes on with a recorded driver. With `None` it has been stopped, and must be launched
+    /// afresh. With an error it still runs, for a host with a better config.
+    fn resume(
+        self: &Arc<Self>,
+        candidate: &Candidate,
+        record: PluginRecord,
+        entry: &mut Option<CatalogEntry>,
+        stop: &Cancel,
+    ) -> Result<Option<Link>, Fault> {
+        let replace = |why: &dyn std::fmt::Display| {
+            log::info!("plugin {:?} (pid {}) is launched afresh: {why}", record.name, record.process.pid);
+            Ok(None)
+        };
+        let Some((mut child, connection)) = Child::reattach(self, &record) else { return replace(&"its process is gone") };
+        let Some(connection) = connection else { return replace(&"it does not listen at its address") };
+        if !record.driver {
+            return replace(&"only drivers are reattached");
+        } else if !record.runs(candidate) {
+            return replace(&"its executable or arguments have changed");
+        }
+        let mut current_config = |child: &mut Child| {
+            let limit = self.timing.health_timeout;
+            if child.reply(&connection.health(limit), stop)?.is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+                return Err(Fault::Unresponsive(limit));
+            }
+            decode(candidate, entry.insert(self.probe(candidate, child, &connection, stop)?))
+        };
+        match current_config(&mut child) {
+            Ok(config) if digest(&config) != record.config => replace(&"its config has changed"),
+            Ok(_) => {
+                log::info!("reattached to driver {:?} (pid {})", record.name, record.process.pid);
+                Ok(Some(Link::External { child: Box::new(child), connection, record: Box::new(record) }))
+            }
+            Err(fault @ Fault::Interrupted) => {
+                child.detach();
+                Err(fault)
+            }
+            // This fails the host's start. With no block the host goes on, so the driver must not.
+            Err(fault @ Fault::Config(_)) if candidate.config.is_some() => {
+                child.detach();
+                Err(fault)
+            }
+            Err(fault) => replace(&child.explain(fault).fault),
+        }
+    }
+
+    fn probe(&self, candidate: &Candidate, child: &mut Child, connection: &Connection, stop: &Cancel) -> Result<CatalogEntry, Fault> {
+        let (info, schema) = (connection.info(), connection.schema());
+        let info = child.reply(&info, stop)?.map_err(Fault::call("PluginInfo"))?;
+        let schema = child.reply(&schema, stop)?.map_err(Fault::call("ConfigSchema"))?;
+        self.describe(candidate, info, schema).inspect(|entry| child.rename(&entry.info.name))
+    }
+
+    /// Checks what a plugin says about itself, and chooses the API version.
+    fn describe(&self, candidate: &Candidate, info: PluginInfo, schema: Option<Spec>) -> Result<CatalogEntry, Fault> {
+        let unusable = |why: String| Err(Fault::Unusable(why));
+        if info.name.is_empty() || info.name.len() > MAX_NAME || crate::model::printable(&info.name) != info.name {
+            return unusable(format!("its name is {:?}: it must be 1 to {MAX_NAME} printable bytes", shorten(&info.name, MAX_NAME)));
+        }
+        if info.version.len() > MAX_NAME || Version::parse(&info.version).is_none() {
+            return unusable(format!("its version is {:?}: it must be one such as \"v1.2.3\"", shorten(&info.version, MAX_NAME)));
+        }
+        let default = [API_VERSION.to_owned()];
+        let ours = self.api_versions.get(&info.kind).map_or(&default[..], Vec::as_slice);
+        let Some(api_version) = version::choose(&info.api_versions, ours).cloned() else {
+            let theirs = format!("{:?}", info.api_versions);
+            return unusable(format!("it speaks the API versions {}, and this host {ours:?}: use a build that shares one", shorten(&theirs, 200)));
+        };
+        if let Some(Err(cause)) = schema.as_ref().map(|schema| schema.check(self.limits.schema_depth)) {
+            return unusable(format!("its config schema cannot be used: {cause}"));
+        }
+        let path = match &candidate.source {
+            Source::External(executable) => Some(executable.path.clone()),
+            Source::InProcess(_) => None,
+        };
+        let (label, has_block) = (candidate.label.clone(), candidate.config.is_some());
+        Ok(CatalogEntry { info, api_version, schema, label, path, has_block, standing: Standing::Chosen })
+    }
+
+    /// The records of an earlier host's plugins. Its launches that have no record are killed.
+    pub(crate) fn recover(&self) -> Result<Vec<PluginRecord>, StoreError> {
+        let records: Vec<_> = PluginRecord::load_all(&*self.store)?.into_iter().map(|(_, record)| record).collect();
+        // By name, since the same directory can have two paths.
+        let recorded: std::collections::HashSet<_> = records.iter().map(|record| record.dir().key()).collect();
+        for dir in self.runtime.launches().into_iter().filter(|dir| !recorded.contains(&dir.key())) {
+            if let Some(process) = dir.process() {
+                log::info!("killing process {}, a plugin that an earlier host left with no record", process.id().pid);
+                kill(&process, &dir);
+            }
+            dir.remove();
+        }
+        Ok(records)
+    }
+
+    /// Stops a recorded plugin that this host has no use for.
+    pub(crate) fn dismiss(self: &Arc<Self>, record: &PluginRecord) {
+        if Child::reattach(self, record).is_some() {
+            log::info!("stopped plugin {:?}, which is no longer in the catalog", record.name);
+        }
+    }
+}
+
+fn decode(candidate: &Candidate, entry: &CatalogEntry) -> Result<Vec<u8>, Fault> {
+    let decoded = candidate.effective_config().decode(entry.schema.as_ref());
+    decoded.map_err(|error| Fault::Config(error.in_plugin(&candidate.label)))
+}
+
+/// Tells a plugin that refuses its config from one that died or hung over it.
+fn refusal(candidate: &Candidate, error: PluginError) -> Fault {
+    if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Cancelled) {
+        return Fault::call("SetConfig")(error);
+    }
+    let message = error.to_string();
+    let message = message.strip_prefix("SetConfig failed: ").unwrap_or(&message).to_owned();
+    Fault::Refused(candidate.effective_config().refused(message).with_cause(error).in_plugin(&candidate.label))
+}

@@ -1,0 +1,235 @@
+//! A plugin's stdout and stderr: the handshake, and then lines for the log, within limits.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+
+use super::{Fault, LaunchDir, Limits};
+use crate::model::{printable, shorten};
+use crate::sys::tail::Tail;
+use crate::wire::client::Printed;
+use crate::wire::hclog::LineParser;
+
+/// How many lines an error quotes, and how much of each.
+const RECENT_LINES: usize = 8;
+const RECENT_BYTES: usize = 300;
+/// A read of this many bytes costs as much as a line, so that one endless line has a rate too.
+const BLOCK: usize = 4096;
+/// One turn of the shared thread reads no more blocks than this from a file.
+const BLOCKS_A_TURN: usize = 16;
+/// How long a plugin that is over its rate goes unread.
+const PAUSE: Duration = Duration::from_millis(100);
+const WARNING_PERIOD: Duration = Duration::from_secs(10);
+
+pub(super) struct Output {
+    /// Stdout's, then stderr's.
+    files: [(Tail, Lines); 2],
+    /// The same for what comes over gRPC.
+    printed: [Lines; 2],
+    sink: Sink,
+}
+
+/// Cuts a stream into lines.
+#[derive(Default)]
+struct Lines {
+    parser: LineParser,
+    partial: Vec<u8>,
+    /// The line has been cut, and its rest is passed over.
+    skipping: bool,
+    /// Who waits for the first line, and how long that may be.
+    handshake: Option<(Sender<Result<String, Fault>>, usize)>,
+}
+
+struct Sink {
+    name: String,
+    max_line: usize,
+    rate: f64,
+    /// How many more lines may be logged, as of `refilled`.
+    allowance: f64,
+    refilled: Instant,
+    warned: Option<Instant>,
+    recent: VecDeque<String>,
+    /// A panic's first line says most, and its stack pushes that out of `recent`.
+    panic: Option<String>,
+}
+
+impl Output {
+    pub(super) fn open(
+        dir: &LaunchDir,
+        name: &str,
+        limits: &Limits,
+        handshake: Option<Sender<Result<String, Fault>>>,
+    ) -> io::Result<Self> {
+        let [stdout, stderr] = dir.output_files();
+        let first = Lines { handshake: handshake.map(|waiter| (waiter, limits.handshake_line)), ..Lines::default() };
+        let rate = limits.log_rate as f64;
+        Ok(Self {
+            files: [(Tail::open(&stdout)?, first), (Tail::open(&stderr)?, Lines::default())],
+            printed: Default::default(),
+            sink: Sink {
+                name: printable(name).into_owned(),
+                max_line: limits.log_line,
+                rate,
+                allowance: 10.0 * rate,
+                refilled: Instant::now(),
+                warned: None,
+                recent: VecDeque::new(),
+                panic: None,
+            },
+        })
+    }
+
+    pub(super) fn rename(&mut self, name: &str) {
+        self.sink.name = printable(name).into_owned();
+    }
+
+    /// Logs a bounded share of what is new in the files, and says how soon to come back for more.
+    pub(super) fn drain(&mut self) -> Option<Duration> {
+        self.sink.refill();
+        let (mut buffer, mut more) = ([0; BLOCK], false);
+        for (file, lines) in &mut self.files {
+            if self.sink.is_over() && lines.handshake.is_none() && file.skip_to_last(BLOCK as u64) > 0 {
+                lines.partial.clear();
+                lines.skipping = true;
+                self.sink.warn();
+            }
+            let mut blocks = 0;
+            while blocks < BLOCKS_A_TURN
+                && let Some(bytes) = file.read(&mut buffer)
+            {
+                self.sink.spend(bytes.len() as f64 / BLOCK as f64);
+                lines.feed(bytes, &mut self.sink);
+                blocks += if self.sink.is_over() { BLOCKS_A_TURN / 2 } else { 1 };
+            }
+            more |= blocks >= BLOCKS_A_TURN;
+            file.free();
+        }
+        if self.sink.is_over() { Some(PAUSE) } else { more.then_some(Duration::ZERO) }
+    }
+
+    /// Logs what a Go plugin has printed.
+    pub(super) fn print(&mut self, printed: &Printed) {
+        self.sink.refill();
+        self.sink.spend(printed.bytes.len() as f64 / BLOCK as f64);
+        let lines = &mut self.printed[usize::from(printed.to_stderr)];
+        if self.sink.is_over() {
+            self.sink.warn();
+            (lines.partial, lines.skipping) = (Vec::new(), !printed.bytes.ends_with(b"\n"));
+        } else {
+            lines.feed(&printed.bytes, &mut self.sink);
+        }
+    }
+
+    /// Logs all that there is, unfinished lines too, and gives the last lines.
+    pub(super) fn flush(&mut self) -> Vec<String> {
+        // The allowance ends this loop even if the plugin writes on.
+        while self.drain() == Some(Duration::ZERO) {}
+        self.drain();
+        for lines in self.files.iter_mut().map(|(_, lines)| lines).chain(&mut self.printed) {
+            if !lines.partial.is_empty() {
+                lines.end_line(&mut self.sink);
+            }
+        }
+        let Sink { recent, panic, .. } = &self.sink;
+        panic.iter().filter(|line| !recent.contains(line)).chain(recent).cloned().collect()
+    }
+}
+
+impl Lines {
+    fn feed(&mut self, bytes: &[u8], sink: &mut Sink) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let text = piece.strip_suffix(b"\n").unwrap_or(piece);
+            let ended = text.len() < piece.len();
+            if !self.skipping {
+                let limit = self.handshake.as_ref().map_or(sink.max_line, |(_, limit)| *limit);
+                let room = limit - self.partial.len();
+                self.partial.extend(&text[..text.len().min(room)]);
+                self.skipping = text.len() > room;
+                if self.skipping {
+                    self.partial.extend("… [cut]".as_bytes());
+                }
+                if self.skipping || ended {
+                    self.end_line(sink);
+                }
+            }
+            self.skipping &= !ended;
+        }
+    }
+
+    fn end_line(&mut self, sink: &mut Sink) {
+        let line = std::mem::take(&mut self.partial);
+        match self.handshake.take() {
+            Some((waiter, limit)) if self.skipping => drop(waiter.try_send(Err(Fault::HandshakeTooLong(limit)))),
+            Some((waiter, _)) => drop(waiter.try_send(Ok(String::from_utf8_lossy(&line).into_owned()))),
+            None => sink.line(self.parser.parse(&line)),
+        }
+    }
+}
+
+impl Sink {
+    fn refill(&mut self) {
+        let now = Instant::now();
+        let earned = (now - std::mem::replace(&mut self.refilled, now)).as_secs_f64() * self.rate;
+        self.allowance = (self.allowance + earned).min(10.0 * self.rate);
+    }
+
+    fn spend(&mut self, lines: f64) {
+        self.allowance = (self.allowance - lines).max(0.0);
+    }
+
+    fn is_over(&self) -> bool {
+        self.allowance < 1.0
+    }
+
+    fn line(&mut self, (level, text): (log::Level, String)) {
+        if self.is_over() {
+            self.warn();
+        } else {
+            self.spend(1.0);
+            log::log!(target: "hostler::output", level, "{}: {text}", self.name);
+        }
+        if text.is_empty() {
+            return;
+        }
+        let text = shorten(&text, RECENT_BYTES).into_owned();
+        if text.starts_with("panic: ") || text.starts_with("fatal error: ") {
+            self.panic = Some(text.clone());
+        }
+        if self.recent.len() == RECENT_LINES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(text);
+    }
+
+    fn warn(&mut self) {
+        if self.warned.is_none_or(|last| self.refilled - last >= WARNING_PERIOD) {
+            self.warned = Some(self.refilled);
+            log::warn!("plugin \"{}\" logs over {} lines a second: some are dropped", self.name, self.rate);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn lines_are_the_same_however_they_arrive(lines in prop::collection::vec("[a-z]{1,20}", 0..8), size in 1..30usize) {
+            let dir = tempfile::tempdir().unwrap();
+            let limits = Limits { log_line: 10, ..Limits::default() };
+            let mut output = Output::open(&LaunchDir::at(dir.path().into()), "p", &limits, None).unwrap();
+            for piece in lines.join("\n").as_bytes().chunks(size) {
+                output.print(&Printed { to_stderr: true, bytes: piece.to_vec() });
+            }
+            let cut = |line: &String| if line.len() > 10 { format!("{}… [cut]", &line[..10]) } else { line.clone() };
+            prop_assert_eq!(output.flush(), lines.iter().map(cut).collect::<Vec<_>>());
+        }
+    }
+}

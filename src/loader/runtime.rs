@@ -1,0 +1,148 @@
+//! The runtime directory, with one directory for each launch.
+//!
+//! A launch's directory is its `TMPDIR`, so it gets the plugin's socket. It is also the intent to
+//! launch: before the program runs, a file there says which process it is. So a host finds every
+//! plugin of an earlier one, even one that the store never heard of.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::model::ProcessId;
+use crate::store::StoreError;
+use crate::sys::process::{Process, Stat, boot_id};
+use crate::sys::{files, socket};
+use crate::wire::handshake::MAX_SOCKET_PATH;
+
+/// What a launch's directory and its socket add to the path.
+const BELOW: usize = "/0123abcd/plugin4294967295".len();
+/// The boot id, and the process's own `stat`.
+const PROCESS: &str = "process";
+/// Exists while the plugin can have no tasks. Removing a file works on a full disk too.
+const TASKLESS: &str = "taskless";
+
+pub(crate) struct RuntimeDir(PathBuf);
+
+impl RuntimeDir {
+    /// The name of the directory of the host that `owner` identifies.
+    pub(crate) fn name(owner: &Path) -> String {
+        format!("hostler-{:.12x}", Sha256::digest(owner.as_os_str().as_bytes()))
+    }
+
+    /// Uses `wanted` if a handshake can name a socket under it, and else `name` in a short place.
+    pub(crate) fn open(wanted: PathBuf, name: &str) -> Result<Self, StoreError> {
+        let fits = |dir: &PathBuf| dir.to_str().is_some_and(|dir| dir.len() + BELOW <= MAX_SOCKET_PATH && !dir.contains(['|', '\n']));
+        let make = |dir: PathBuf| match files::private_dir(&dir) {
+            Ok(()) => Ok(Self(dir)),
+            Err(cause) => Err(StoreError::io(dir, cause)),
+        };
+        if fits(&wanted) {
+            return make(wanted);
+        }
+        let session = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let places = [Some("/run".into()), session, Some("/dev/shm".into())].into_iter().flatten();
+        let found = places.map(|place: PathBuf| place.join(name)).filter(fits).find_map(|dir| make(dir).ok());
+        let found = found.map_or_else(|| make(Path::new("/tmp").join(name)), Ok)?;
+        log::debug!("a socket does not fit under {wanted:?}, so plugins use {:?}", found.0);
+        Ok(found)
+    }
+
+    /// Makes a new launch's directory.
+    pub(super) fn create(&self) -> Result<LaunchDir, StoreError> {
+        let unused = || Some(self.0.join(format!("{:08x}", crate::sys::random() as u32))).filter(|dir| !dir.exists());
+        let dir = LaunchDir(std::iter::repeat_with(unused).flatten().next().unwrap_or_default());
+        // Someone may have cleared the directory that ours is in.
+        let made = files::private_dir(&self.0).and_then(|()| files::private_dir(&dir.0));
+        made.and_then(|()| files::private_file(&dir.0.join(TASKLESS))).map_err(|cause| {
+            let _ = fs::remove_dir(&dir.0);
+            StoreError::io(&dir.0, cause)
+        })?;
+        Ok(dir)
+    }
+
+    /// The launches that are there.
+    pub(crate) fn launches(&self) -> Vec<LaunchDir> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let ours = |name: &[u8]| name.len() == 8 && name.iter().all(u8::is_ascii_hexdigit);
+        entries.filter(|entry| ours(entry.file_name().as_bytes())).map(|entry| LaunchDir(entry.path())).collect()
+    }
+
+    /// Removes what no process needs any more: the directory itself, if that is everything.
+    pub(crate) fn tidy(&self) {
+        self.launches().iter().filter(|dir| dir.process().is_none()).for_each(LaunchDir::remove);
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LaunchDir(PathBuf);
+
+impl LaunchDir {
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The key of its record in the store.
+    pub(super) fn key(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Stdout's and stderr's. They are files, since a pipe with no reader kills a Go plugin.
+    pub(super) fn output_files(&self) -> [PathBuf; 2] {
+        ["stdout", "stderr"].map(|name| self.0.join(name))
+    }
+
+    /// The files that a child gets: stdout, stderr, and the one that it signs.
+    pub(super) fn files_for_child(&self) -> io::Result<[File; 3]> {
+        let append = |path| File::options().create(true).append(true).mode(0o600).open(path);
+        let [stdout, stderr] = self.output_files();
+        let mut process = append(self.0.join(PROCESS))?;
+        process.write_all(format!("{}\n", boot_id()?).as_bytes())?;
+        Ok([append(stdout)?, append(stderr)?, process])
+    }
+
+    /// The process that was launched here, if it is still there.
+    pub(crate) fn process(&self) -> Option<Process> {
+        let bytes = fs::read(self.0.join(PROCESS)).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let (boot_id, stat) = text.split_once('\n')?;
+        let Stat { pid, start_time, .. } = Stat::parse(stat)?;
+        Process::find(&ProcessId { pid, start_time, boot_id: boot_id.to_owned() })
+    }
+
+    /// Notes, for later hosts too, that what the plugin starts from now on may be a task's.
+    pub(crate) fn expect_tasks(&self) {
+        let _ = fs::remove_file(self.0.join(TASKLESS));
+    }
+
+    pub(super) fn is_taskless(&self) -> bool {
+        self.0.join(TASKLESS).exists()
+    }
+
+    /// Clears up after a plugin that has exited. A driver's executors outlive it and keep their
+    /// sockets here, so of a plugin that may have tasks only what is surely dead is removed.
+    pub(crate) fn remove(&self) {
+        if self.is_taskless() {
+            if let Err(error) = files::remove_tree(&self.0) {
+                log::warn!("{:?} cannot be removed: {error}", self.0);
+            }
+            return;
+        }
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
+        let refused = |path: &PathBuf| socket::listener(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        let dead = sockets.map(|entry| entry.path()).filter(refused);
+        for path in dead.chain(self.output_files()).chain([self.0.join(PROCESS)]) {
+            let _ = fs::remove_file(path);
+        }
+        let _ = fs::remove_dir(&self.0);
+    }
+}

@@ -1,0 +1,60 @@
+//! Lists the plugin directory.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::Executable;
+use super::candidate::Stamp;
+
+/// Each plugin is a process and a thread. More is a directory named by mistake.
+const MAX_PLUGINS: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct Scan {
+    /// With their labels, in order of file name, and with no arguments or pin yet.
+    pub(crate) executables: Vec<(String, Executable)>,
+    pub(crate) skipped: Vec<(PathBuf, String)>,
+}
+
+/// The files in `dir`, or `None` if there is no such directory. An error says what to do.
+pub(crate) fn scan(dir: &Path) -> Result<Option<Scan>, String> {
+    let list = || {
+        let paths = fs::read_dir(std::path::absolute(dir)?)?.map(|entry| Ok(entry?.path()));
+        Ok::<_, io::Error>((paths.collect::<io::Result<Vec<_>>>()?, fs::metadata(dir)?))
+    };
+    let mut paths = match list() {
+        Ok((_, found)) if found.mode() & 0o002 != 0 => {
+            return Err(format!("anyone may write to the plugin directory {dir:?}, and so run code as this user: `chmod o-w` it"));
+        }
+        Ok((paths, _)) => paths,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(format!("the plugin directory {dir:?} cannot be listed ({error}): name a directory that this user may read")),
+    };
+    paths.sort();
+    let mut scan = Scan::default();
+    for path in paths {
+        match examine(&path) {
+            Ok((label, stamp)) => scan.executables.push((label, Executable { path, args: Vec::new(), sha256: None, stamp })),
+            Err(reason) => scan.skipped.push((path, reason)),
+        }
+    }
+    if scan.executables.len() > MAX_PLUGINS {
+        return Err(format!("the plugin directory {dir:?} has over {MAX_PLUGINS} executables: name one that holds only plugins"));
+    }
+    Ok(Some(scan))
+}
+
+fn examine(path: &Path) -> Result<(String, Stamp), String> {
+    let file = fs::metadata(path).map_err(|cause| format!("it cannot be followed: {cause}"))?;
+    let name = path.file_name().and_then(|name| name.to_str()).ok_or("its name is not UTF-8")?;
+    if file.is_dir() {
+        Err("it is a directory".into())
+    } else if !file.is_file() {
+        Err("it is not a regular file".into())
+    } else if file.mode() & 0o111 == 0 {
+        Err("it is not executable: `chmod +x` it if it is a plugin".into())
+    } else {
+        Ok((name.strip_suffix(".exe").unwrap_or(name).to_owned(), Stamp::of(&file)))
+    }
+}

@@ -1,0 +1,53 @@
+//! How long to wait before trying again.
+
+use std::time::{Duration, Instant};
+
+use crate::loader::Timing;
+
+/// Doubles up to a cap, with jitter, and starts over after a stable run.
+pub(super) struct Backoff {
+    timing: Timing,
+    next: Duration,
+    working_since: Option<Instant>,
+}
+
+impl Backoff {
+    pub(super) fn new(timing: &Timing) -> Self {
+        Self { timing: timing.clone(), next: timing.backoff_initial, working_since: None }
+    }
+
+    /// Notes that the present try works.
+    pub(super) fn works(&mut self) {
+        self.working_since.get_or_insert_with(Instant::now);
+    }
+
+    /// The wait after a failure.
+    pub(super) fn failed(&mut self) -> Duration {
+        if self.working_since.take().is_some_and(|since| since.elapsed() >= self.timing.stable_after) {
+            self.next = self.timing.backoff_initial;
+        }
+        let full = self.next;
+        self.next = (full * 2).min(self.timing.backoff_max);
+        full - full * (crate::sys::random() % 1000) as u32 / 2000
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn doubles_to_its_cap_and_resets_only_after_a_stable_run() {
+        let seconds = Duration::from_secs;
+        let mut backoff = Backoff::new(&Timing { backoff_initial: seconds(4), backoff_max: seconds(16), ..Timing::default() });
+        for full in [4, 8, 16, 16].map(seconds) {
+            backoff.works();
+            assert!((full / 2..=full).contains(&backoff.failed()));
+        }
+        let waits: std::collections::HashSet<_> = (0..20).map(|_| backoff.failed()).collect();
+        assert!(waits.len() > 1, "there is no jitter");
+        backoff.timing.stable_after = Duration::ZERO;
+        backoff.works();
+        assert!(backoff.failed() <= seconds(4));
+    }
+}

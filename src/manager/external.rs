@@ -1,0 +1,163 @@
+//! The loop of an instance whose plugin is another process.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, after, never, select};
+
+use super::backoff::Backoff;
+use super::registry::{Calls, Service};
+use super::reporter::Reporter;
+use crate::loader::{Child, Fault, Timing};
+use crate::model::Reported;
+use crate::plugin::{ErrorKind, PluginError};
+use crate::wire::client::{Connection, Item, Pending, Received, RemoteDevice, Stream};
+use crate::wire::driver::RemoteDriver;
+
+/// Runs until the plugin fails, or the instance is interrupted.
+pub(super) fn run(
+    child: &mut Child,
+    connection: &Connection,
+    is_driver: bool,
+    timing: &Timing,
+    reporter: &mut Reporter,
+) -> Result<Infallible, Fault> {
+    let process = Some((child.process.clone(), child.dir.clone()));
+    let health = Health { connection, timing, due: after(timing.health_interval), asked: None };
+    if is_driver {
+        let driver = RemoteDriver::new(connection.clone());
+        let mut events = Side::new("task events", timing, || driver.task_events(), |reporter, event| reporter.task_event(&event));
+        // Events have no replay, so their stream opens before anyone can start a task.
+        events.open();
+        reporter.serve(Service { calls: Calls::Driver(Arc::new(driver.clone())), process });
+        let reports = driver.fingerprints();
+        Session { child, reporter, health, reports, side: events }.run(|report| Reported::Driver(report.into()))
+    } else {
+        let device = RemoteDevice(connection.clone());
+        let stats = Side::new("stats", timing, || device.stats(timing.stats_interval), Reporter::stats);
+        let caller = RemoteDevice(connection.clone());
+        reporter.serve(Service { calls: Calls::Device(Arc::new(move |ids| caller.reserve(ids))), process });
+        let reports = device.fingerprints();
+        Session { child, reporter, health, reports, side: stats }.run(Reported::Devices)
+    }
+}
+
+struct Session<'a, R, S> {
+    child: &'a mut Child,
+    reporter: &'a mut Reporter,
+    health: Health<'a>,
+    reports: Stream<R>,
+    side: Side<'a, S>,
+}
+
+impl<R, S> Session<'_, R, S> {
+    fn run(mut self, convert: fn(R) -> Reported) -> Result<Infallible, Fault> {
+        let exited = self.child.exited();
+        loop {
+            select! {
+                recv(self.reporter.stop.channel()) -> _ => return Err(Fault::Interrupted),
+                recv(self.reporter.bell) -> _ => self.reporter.check_standing()?,
+                recv(exited) -> _ => return Err(Fault::Exited(None)),
+                recv(self.reports.channel()) -> first => self.forward(first, convert)?,
+                recv(self.side.channel()) -> received => self.side.take(received, self.reporter),
+                recv(self.side.reopen) -> _ => self.side.open(),
+                recv(self.child.printed()) -> printed => self.child.print(printed),
+                recv(self.health.due) -> _ => self.health.ask(),
+                recv(self.health.channel()) -> answer => self.health.answered(answer)?,
+            }
+        }
+    }
+
+    /// Passes on a burst of reports, and only then the error that may follow them.
+    fn forward(&mut self, first: Received, convert: fn(R) -> Reported) -> Result<(), Fault> {
+        let (reports, error) = self.reports.changes(first);
+        self.reporter.report(reports.into_iter().map(convert));
+        match error {
+            Some(error) => Err(fingerprint_fault(error)),
+            // A device plugin is asked for stats only once it has reported.
+            None if self.side.opened => Ok(()),
+            None => Ok(self.side.open()),
+        }
+    }
+}
+
+pub(super) fn fingerprint_fault(error: PluginError) -> Fault {
+    if error.kind() == ErrorKind::Disabled { Fault::Disabled } else { Fault::call("Fingerprint")(error) }
+}
+
+/// The stream beside the fingerprints: stats or task events. Its failure costs only itself.
+struct Side<'a, S> {
+    what: &'static str,
+    start: Box<dyn Fn() -> Stream<S> + 'a>,
+    deliver: fn(&Reporter, S),
+    stream: Option<Stream<S>>,
+    opened: bool,
+    reopen: Receiver<Instant>,
+    backoff: Backoff,
+}
+
+impl<'a, S> Side<'a, S> {
+    fn new(what: &'static str, timing: &Timing, start: impl Fn() -> Stream<S> + 'a, deliver: fn(&Reporter, S)) -> Self {
+        let backoff = Backoff::new(timing);
+        Self { what, start: Box::new(start), deliver, stream: None, opened: false, reopen: never(), backoff }
+    }
+
+    fn open(&mut self) {
+        (self.stream, self.opened, self.reopen) = (Some((self.start)()), true, never());
+    }
+
+    fn channel(&self) -> Receiver<Item> {
+        self.stream.as_ref().map_or_else(never, |stream| stream.channel().clone())
+    }
+
+    fn take(&mut self, received: Received, reporter: &Reporter) {
+        let Some(stream) = self.stream.take() else { return };
+        let name = &reporter.status.name;
+        match stream.read(received) {
+            Ok(Some(message)) => {
+                self.backoff.works();
+                self.stream = Some(stream);
+                return (self.deliver)(reporter, message);
+            }
+            Err(error) if error.kind() == ErrorKind::NotSupported => return,
+            // If it has died, that is reported once, and not here.
+            Err(error) if error.kind() != ErrorKind::Unavailable => {
+                log::warn!("the {} of plugin {name:?} have failed, and are opened again: {error}", self.what);
+            }
+            _ => log::debug!("the {} of plugin {name:?} have ended, and are opened again", self.what),
+        }
+        self.reopen = after(self.backoff.failed());
+    }
+}
+
+/// Finds a process that is stopped or stuck, whose streams just stay silent.
+struct Health<'a> {
+    connection: &'a Connection,
+    timing: &'a Timing,
+    due: Receiver<Instant>,
+    asked: Option<(Pending<()>, Instant)>,
+}
+
+impl Health<'_> {
+    fn ask(&mut self) {
+        (self.asked, self.due) = (Some((self.connection.health(self.timing.health_timeout), Instant::now())), never());
+    }
+
+    fn channel(&self) -> Receiver<Item> {
+        self.asked.as_ref().map_or_else(never, |(call, _)| call.channel().clone())
+    }
+
+    /// Any answer will do, an error too.
+    fn answered(&mut self, answer: Received) -> Result<(), Fault> {
+        let Some((call, asked)) = self.asked.take() else { return Ok(()) };
+        let limit = self.timing.health_timeout;
+        let silent = call.read(answer).is_err_and(|error| error.kind() == ErrorKind::TimedOut);
+        // Long past the deadline, it was the host that stood still. So ask again.
+        if silent && asked.elapsed() < 2 * limit + Duration::from_secs(1) {
+            return Err(Fault::Unresponsive(limit));
+        }
+        self.due = after(if silent { Duration::ZERO } else { self.timing.health_interval });
+        Ok(())
+    }
+}

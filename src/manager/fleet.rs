@@ -1,0 +1,249 @@
+//! The set of instance threads, and how it changes to another set.
+//!
+//! A start and a reload are the same two steps. [`Fleet::prepare`] launches, probes and configures
+//! what is new, behind a gate. Only if no config is refused does [`Fleet::commit`] stop what it
+//! replaces and open the gate.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+
+use super::backoff::Backoff;
+use super::instance::{Instance, Prepared};
+use super::registry::{DriverFilter, Member, Registry};
+use super::reporter::Reporter;
+use crate::batcher::{Change, Message, Slot};
+use crate::loader::{Candidate, Loader, PluginRecord};
+use crate::model::PluginStatus;
+use crate::plugin::{Cancel, Canceller};
+use crate::schema::ConfigError;
+use crate::sys::thread::Thread;
+
+/// The gate opens without a plugin that is still being probed when no other has finished for this
+/// long, so that one that hangs does not hold up the rest. One with a config gets longer, since
+/// only before the gate is a mistake in it the host's error and not just the plugin's.
+const LULL: Duration = Duration::from_secs(1);
+const LULL_WITH_CONFIG: Duration = Duration::from_secs(5);
+
+/// What becomes of plugins whose threads end.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Stop,
+    /// Those that the store has a record of run on.
+    Detach,
+}
+
+/// How long [`Fleet::prepare`] waits for slow plugins.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    /// Until a lull, or this time.
+    Until(Instant),
+    /// Until each has answered or run into a deadline of its own.
+    Full,
+}
+
+pub(crate) struct Fleet {
+    loader: Arc<Loader>,
+    registry: Arc<Registry>,
+    batcher: Sender<Message>,
+    /// By [`Candidate::key`].
+    running: BTreeMap<String, Handle>,
+    issued: u64,
+}
+
+/// One instance thread.
+struct Handle {
+    serial: u64,
+    slot: Slot,
+    candidate: Candidate,
+    bell: Sender<()>,
+    detach: Arc<AtomicBool>,
+    canceller: Canceller,
+    thread: Thread,
+}
+
+/// Instances that wait at their gate.
+pub(crate) struct Trial {
+    handles: Vec<Handle>,
+    prepared: BTreeMap<u64, Prepared>,
+    /// The keys of the running instances that go on as they are.
+    kept: Vec<String>,
+    gate: Canceller,
+}
+
+impl Fleet {
+    pub(crate) fn new(loader: Arc<Loader>, registry: Arc<Registry>, batcher: Sender<Message>) -> Self {
+        Self { loader, registry, batcher, running: BTreeMap::new(), issued: 0 }
+    }
+
+    /// The slots that the first [`prepare`](Self::prepare) gives to these candidates.
+    pub(crate) fn first_slots(candidates: &[Candidate]) -> Vec<(Slot, PluginStatus)> {
+        (0..).map(Slot).zip(candidates.iter().map(starting)).collect()
+    }
+
+    /// Loads each of `candidates` that is not running already as it should.
+    pub(crate) fn prepare(&mut self, candidates: Vec<Candidate>, records: Vec<PluginRecord>, patience: Patience) -> io::Result<Trial> {
+        let mut records = self.dismiss_unwanted(&candidates, records);
+        let (gate, closed) = Cancel::new();
+        let (sender, answers) = unbounded();
+        let mut trial = Trial { handles: Vec::new(), prepared: BTreeMap::new(), kept: Vec::new(), gate };
+        for candidate in candidates {
+            let key = candidate.key();
+            let old = self.running.get(&key);
+            if old.is_some_and(|old| old.candidate.same_as(&candidate) && !self.registry.has_failed(old.serial)) {
+                trial.kept.push(key);
+                continue;
+            }
+            match self.spawn(candidate, records.remove(&key), sender.clone(), closed.clone()) {
+                Ok(handle) => trial.handles.push(handle),
+                Err(error) => {
+                    self.abandon(trial);
+                    return Err(error);
+                }
+            }
+        }
+        drop(sender);
+        self.collect(&mut trial, &answers, patience);
+        Ok(trial)
+    }
+
+    /// Stops the recorded plugins that no candidate takes over, side by side, and gives the rest by key.
+    fn dismiss_unwanted(&self, candidates: &[Candidate], records: Vec<PluginRecord>) -> BTreeMap<String, PluginRecord> {
+        let mut wanted: BTreeMap<_, _> = candidates.iter().map(|candidate| (candidate.key(), None)).collect();
+        std::thread::scope(|scope| {
+            for record in records {
+                if let Some(free @ None) = wanted.get_mut(&record.candidate) {
+                    *free = Some(record);
+                    continue;
+                }
+                let copy = record.clone();
+                let thread = std::thread::Builder::new().name("hostler-dismiss".into());
+                if thread.spawn_scoped(scope, move || self.loader.dismiss(&copy)).is_err() {
+                    self.loader.dismiss(&record);
+                }
+            }
+        });
+        wanted.into_iter().filter_map(|(key, record)| Some((key, record?))).collect()
+    }
+
+    fn spawn(&mut self, candidate: Candidate, recorded: Option<PluginRecord>, prepared: Sender<Prepared>, gate: Cancel) -> io::Result<Handle> {
+        let serial = self.issued;
+        self.issued += 1;
+        let slot = self.running.get(&candidate.key()).map_or(Slot(serial), |old| old.slot);
+        let (canceller, stop) = Cancel::new();
+        let (bell, rings) = bounded(1);
+        let reporter = Reporter {
+            serial,
+            slot,
+            batcher: self.batcher.clone(),
+            registry: self.registry.clone(),
+            stop,
+            bell: rings,
+            entry: None,
+            status: starting(&candidate),
+            backoff: Backoff::new(&self.loader.timing),
+            down: false,
+        };
+        let detach = Arc::<AtomicBool>::default();
+        let instance = Instance { loader: self.loader.clone(), candidate: candidate.clone(), reporter, detach: detach.clone() };
+        let thread = Thread::spawn(&format!("plugin-{}", candidate.label), move || instance.live(recorded, prepared, gate))?;
+        Ok(Handle { serial, slot, candidate, bell, detach, canceller, thread })
+    }
+
+    fn collect(&self, trial: &mut Trial, answers: &Receiver<Prepared>, patience: Patience) {
+        let timing = &self.loader.timing;
+        // Only an in-process plugin can take longer than this.
+        let longest = timing.handshake + timing.health_timeout + 4 * timing.call + 4 * timing.stop_grace;
+        let lull = |handle: &Handle| match &handle.candidate.config {
+            // A running plugin is not given up for one that has yet to take its config.
+            _ if patience == Patience::Full || self.running.contains_key(&handle.candidate.key()) => longest,
+            Some(config) if !config.is_empty() => LULL_WITH_CONFIG,
+            _ => LULL,
+        };
+        let mut awaited: BTreeMap<_, _> = trial.handles.iter().map(|handle| (handle.serial, lull(handle))).collect();
+        while let Some(&lull) = awaited.values().max() {
+            let deadline = match patience {
+                Patience::Until(limit) if lull < longest => limit.min(Instant::now() + lull),
+                _ => Instant::now() + lull,
+            };
+            let Ok(answer) = answers.recv_deadline(deadline) else { break };
+            awaited.remove(&answer.serial);
+            trial.prepared.insert(answer.serial, answer);
+        }
+    }
+
+    /// Lets the registry know of a trial's instances.
+    pub(crate) fn register(&self, trial: &Trial, filter: DriverFilter) {
+        for handle in &trial.handles {
+            let (entry, status) = match trial.prepared.get(&handle.serial) {
+                Some(Prepared { entry, status, .. }) => (entry.clone(), status.clone()),
+                None => (None, starting(&handle.candidate)),
+            };
+            self.registry.join(handle.serial, Member::new(entry, status, handle.bell.clone()));
+        }
+        self.registry.set_filter(filter);
+    }
+
+    /// Stops the instances that the trial does not keep, and lets the trial's own run.
+    pub(crate) fn commit(&mut self, trial: Trial, filter: DriverFilter) {
+        let old: Vec<_> = self.running.extract_if(.., |key, _| !trial.kept.contains(key)).map(|(_, handle)| handle).collect();
+        let vacated = old.iter().map(|old| old.slot).filter(|slot| trial.handles.iter().all(|new| new.slot != *slot));
+        let vacated: Vec<_> = vacated.collect();
+        // Before the old ones leave, so that no caller finds a name missing in between.
+        self.register(&trial, filter);
+        self.end(old, Ending::Stop);
+        let slow = trial.handles.iter().filter(|handle| !trial.prepared.contains_key(&handle.serial));
+        let arrivals = slow.map(|handle| (handle.slot, Change::Status(starting(&handle.candidate))));
+        for (slot, change) in vacated.into_iter().map(|slot| (slot, Change::Remove)).chain(arrivals) {
+            let _ = self.batcher.send((slot, vec![change]));
+        }
+        self.running.extend(trial.handles.into_iter().map(|handle| (handle.candidate.key(), handle)));
+        drop(trial.gate);
+    }
+
+    /// Ends a trial. What it launched is stopped, and what it reattached to runs on.
+    pub(crate) fn abandon(&self, trial: Trial) {
+        self.end(trial.handles, Ending::Detach);
+    }
+
+    pub(crate) fn end_all(&mut self, ending: Ending) {
+        let all = std::mem::take(&mut self.running);
+        self.end(all.into_values().collect(), ending);
+    }
+
+    /// Tells the threads to end, all at once, and waits for them.
+    fn end(&self, handles: Vec<Handle>, ending: Ending) {
+        let tell = |handle: Handle| {
+            handle.detach.store(ending == Ending::Detach, Ordering::SeqCst);
+            drop(handle.canceller);
+            (handle.serial, handle.candidate.label, handle.thread)
+        };
+        let told: Vec<_> = handles.into_iter().map(tell).collect();
+        let deadline = Instant::now() + 2 * self.loader.timing.stop_grace + Duration::from_secs(10);
+        for (serial, label, thread) in told {
+            if !thread.join(deadline) {
+                log::error!("the thread of plugin {label:?} is stuck, and is left behind");
+                self.registry.leave(serial);
+            }
+        }
+    }
+}
+
+impl Trial {
+    /// The configs that were refused, but for those of plugins that another takes the place of.
+    pub(crate) fn config_errors(&self) -> Vec<ConfigError> {
+        let entries = || self.prepared.values().filter_map(|prepared| prepared.entry.as_ref());
+        let shadowed = |prepared: &Prepared| {
+            prepared.entry.as_ref().is_some_and(|own| entries().any(|other| other.id() == own.id() && other.rank() > own.rank()))
+        };
+        self.prepared.values().filter_map(|prepared| prepared.config_error.clone().filter(|_| !shadowed(prepared))).collect()
+    }
+}
+
+fn starting(candidate: &Candidate) -> PluginStatus {
+    PluginStatus::starting(&candidate.label, candidate.kind())
+}

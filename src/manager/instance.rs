@@ -1,0 +1,189 @@
+//! One instance thread: the supervisor, which alone decides on a restart.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, after, never, select};
+
+use super::registry::Verdict;
+use super::reporter::Reporter;
+use super::{external, in_process};
+use crate::loader::{Candidate, CatalogEntry, Failure, Fault, Link, Loader, PluginRecord};
+use crate::model::{PluginState, PluginStatus};
+use crate::plugin::Cancel;
+use crate::schema::ConfigError;
+
+/// How an instance's first load went. It goes no further until its gate opens.
+pub(super) struct Prepared {
+    pub(super) serial: u64,
+    pub(super) entry: Option<CatalogEntry>,
+    pub(super) status: PluginStatus,
+    /// Set if the user's config is at fault.
+    pub(super) config_error: Option<ConfigError>,
+}
+
+pub(super) struct Instance {
+    pub(super) loader: Arc<Loader>,
+    pub(super) candidate: Candidate,
+    pub(super) reporter: Reporter,
+    /// Whether a stop leaves the plugin running.
+    pub(super) detach: Arc<AtomicBool>,
+}
+
+/// What follows a run.
+enum Next {
+    Stop,
+    /// Load the plugin again when this fires, or when it is chosen again after standing down.
+    Load(Receiver<Instant>),
+    StandDown(String),
+}
+
+impl Instance {
+    /// The thread's whole life.
+    pub(super) fn live(mut self, recorded: Option<PluginRecord>, prepared: Sender<Prepared>, gate: Cancel) {
+        let mut loaded = self.load(recorded);
+        let _ = prepared.send(self.prepared(loaded.as_ref().err()));
+        drop(prepared);
+        loop {
+            let next = match loaded {
+                Ok(link) => self.run(link, &gate),
+                Err(failure) => self.after_failed_load(&failure, &gate),
+            };
+            if !self.rest(next) {
+                break;
+            }
+            loaded = self.load(None);
+        }
+        self.reporter.registry.leave(self.reporter.serial);
+    }
+
+    fn load(&mut self, recorded: Option<PluginRecord>) -> Result<Link, Failure> {
+        self.loader.load(&self.candidate, recorded, &mut self.reporter.entry, &self.reporter.stop)
+    }
+
+    fn prepared(&self, failure: Option<&Failure>) -> Prepared {
+        let Reporter { serial, entry, status, .. } = &self.reporter;
+        let mut status = entry.as_ref().map_or_else(|| status.clone(), |it| PluginStatus::starting(&it.info.name, Some(it.info.kind)));
+        let mut config_error = None;
+        if let Some(failure) = failure {
+            (status.state, status.last_error) = (state_after(&failure.fault), Some(failure.to_string()));
+            // With no block, the user has said nothing wrong, and the plugin fails alone.
+            if let (Fault::Config(error) | Fault::Refused(error), Some(_)) = (&failure.fault, &self.candidate.config) {
+                config_error = Some(error.clone());
+            }
+        }
+        Prepared { serial: *serial, entry: entry.clone(), status, config_error }
+    }
+
+    /// Uses a configured plugin until it fails or is no longer wanted. It is stopped on return.
+    fn run(&mut self, mut link: Link, gate: &Cancel) -> Next {
+        let Err(fault) = self.admit(&mut link, gate).and_then(|()| match &mut link {
+            Link::External { child, connection, record } => {
+                external::run(child, connection, record.driver, &self.loader.timing, &mut self.reporter)
+            }
+            Link::InProcess(local) => in_process::run(local, &self.loader.timing, &mut self.reporter),
+        });
+        self.reporter.withdraw();
+        if self.reporter.stop.is_cancelled() {
+            if self.detach.load(Ordering::SeqCst) {
+                link.detach();
+            }
+            return Next::Stop;
+        }
+        // The node hears of it before the plugin is stopped, which can take seconds.
+        self.decide(&link.explain(fault))
+    }
+
+    /// Waits for the gate and for the plugin's name, and readies it for use.
+    fn admit(&mut self, link: &mut Link, gate: &Cancel) -> Result<(), Fault> {
+        let Reporter { stop, bell, .. } = &self.reporter;
+        link.wait(gate.channel(), stop)?;
+        loop {
+            match self.reporter.claim() {
+                _ if stop.is_cancelled() => return Err(Fault::Interrupted),
+                Verdict::Run => return link.commit(&self.loader, stop),
+                Verdict::Wait => link.wait(bell, stop)?,
+                Verdict::StandDown(_) => return Err(Fault::Interrupted),
+            }
+        }
+    }
+
+    fn after_failed_load(&mut self, failure: &Failure, gate: &Cancel) -> Next {
+        select! {
+            recv(gate.channel()) -> _ => {}
+            recv(self.reporter.stop.channel()) -> _ => {}
+        }
+        if self.reporter.stop.is_cancelled() { Next::Stop } else { self.decide(failure) }
+    }
+
+    fn decide(&mut self, failure: &Failure) -> Next {
+        if let Verdict::StandDown(why) = self.reporter.claim() {
+            return Next::StandDown(why);
+        } else if matches!(failure.fault, Fault::Interrupted) {
+            // It was told to stand down, and has been chosen again since.
+            return Next::Load(after(std::time::Duration::ZERO));
+        }
+        let state = state_after(&failure.fault);
+        self.reporter.fail(failure, state);
+        let name = &self.reporter.status.name;
+        match state {
+            PluginState::Restarting => {
+                let pause = self.reporter.backoff.failed();
+                log::warn!("plugin {name:?} has failed, and is started again in {pause:.1?}: {failure}");
+                return Next::Load(after(pause));
+            }
+            PluginState::Disabled => log::info!("plugin {name:?} has declared itself disabled"),
+            _ => log::error!("plugin {name:?} cannot run: {failure}"),
+        }
+        Next::Load(never())
+    }
+
+    /// Waits with no plugin running, and says whether to load it again.
+    fn rest(&mut self, next: Next) -> bool {
+        let due = match next {
+            Next::Stop => return false,
+            Next::Load(due) => due,
+            Next::StandDown(why) => return self.stand_down(&why),
+        };
+        loop {
+            select! {
+                recv(self.reporter.stop.channel()) -> _ => return false,
+                recv(due) -> _ => {
+                    self.reporter.status.restarts += 1;
+                    return true;
+                }
+                recv(self.reporter.bell) -> _ => {
+                    if let Verdict::StandDown(why) = self.reporter.claim() {
+                        return self.stand_down(&why);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stays out of the node until the plugin is chosen again, and says whether it was.
+    fn stand_down(&mut self, why: &str) -> bool {
+        log::info!("plugin {:?} is not run: {why}", self.candidate.label);
+        self.reporter.stand_down();
+        self.reporter.registry.release(self.reporter.serial);
+        loop {
+            select! {
+                recv(self.reporter.stop.channel()) -> _ => return false,
+                recv(self.reporter.bell) -> _ => {
+                    if matches!(self.reporter.claim(), Verdict::Run) {
+                        return !self.reporter.stop.is_cancelled();
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn state_after(fault: &Fault) -> PluginState {
+    match fault {
+        Fault::Disabled => PluginState::Disabled,
+        fault if fault.is_permanent() => PluginState::Failed,
+        _ => PluginState::Restarting,
+    }
+}

@@ -1,0 +1,16 @@
+//! The instance threads: each keeps one plugin running, and passes on what it reports.
+
+mod backoff;
+mod error;
+mod external;
+mod fleet;
+mod in_process;
+mod instance;
+mod registry;
+mod reporter;
+
+pub use error::DispenseError;
+pub(crate) use fleet::{Ending, Fleet, Patience};
+pub(crate) use registry::{DriverFilter, Registry};
+pub use reporter::TaskEventHandler;
+pub(crate) use reporter::TaskEventFactory;

@@ -1,0 +1,257 @@
+//! Which instance has which name, and how callers reach it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+
+use super::{DispenseError, TaskEventFactory};
+use crate::loader::{CatalogEntry, LaunchDir, Standing};
+use crate::model::{DeviceGroupStats, PluginKind, PluginState, PluginStatus, Reservation};
+use crate::plugin::{Driver, PluginError};
+use crate::sys::process::Process;
+use crate::sys::thread::lock;
+
+/// The driver allow and deny lists.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct DriverFilter {
+    /// If it is not empty, it excludes the rest.
+    pub(crate) allow: Vec<String>,
+    pub(crate) deny: Vec<String>,
+}
+
+impl DriverFilter {
+    fn excludes(&self, (kind, name): (PluginKind, &str)) -> bool {
+        let has = |list: &[String]| list.iter().any(|listed| listed == name);
+        kind == PluginKind::Driver && (has(&self.deny) || !self.allow.is_empty() && !has(&self.allow))
+    }
+}
+
+type Reserve = dyn Fn(&[String]) -> Result<Reservation, PluginError> + Send + Sync;
+
+/// How a caller on another thread reaches a running plugin.
+#[derive(Clone)]
+pub(super) struct Service {
+    pub(super) calls: Calls,
+    pub(super) process: Option<(Arc<Process>, LaunchDir)>,
+}
+
+#[derive(Clone)]
+pub(super) enum Calls {
+    Driver(Arc<dyn Driver>),
+    Device(Arc<Reserve>),
+}
+
+/// One instance thread, as others see it.
+pub(super) struct Member {
+    pub(super) entry: Option<CatalogEntry>,
+    pub(super) status: PluginStatus,
+    pub(super) service: Option<Service>,
+    pub(super) stats: Option<Arc<[DeviceGroupStats]>>,
+    /// Whether it holds its name. At most one instance holds a name.
+    holding: bool,
+    /// Tells it to ask for its standing again.
+    bell: Sender<()>,
+}
+
+impl Member {
+    pub(super) fn new(entry: Option<CatalogEntry>, status: PluginStatus, bell: Sender<()>) -> Self {
+        Self { entry, status, service: None, stats: None, holding: false, bell }
+    }
+
+    fn is(&self, id: (PluginKind, &str)) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.id() == id)
+    }
+
+    /// Whether it may yet turn out to be any plugin.
+    fn is_unknown(&self) -> bool {
+        self.entry.is_none() && self.status.state == PluginState::Starting
+    }
+}
+
+/// The answer to an instance that asks whether it may run.
+pub(super) enum Verdict {
+    Run,
+    /// It is chosen, but another has yet to stop.
+    Wait,
+    /// It is not chosen, for this reason.
+    StandDown(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// Asked in turn for the handler of each task event.
+    pub(crate) task_events: Mutex<Vec<TaskEventFactory>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By the serial number of the instance.
+    members: BTreeMap<u64, Member>,
+    filter: DriverFilter,
+}
+
+impl State {
+    fn chosen(&self, id: (PluginKind, &str)) -> Option<(u64, &Member)> {
+        let rivals = self.members.iter().filter(|(_, member)| member.is(id));
+        let best = rivals.max_by_key(|(_, member)| member.entry.as_ref().map(CatalogEntry::rank));
+        best.map(|(serial, member)| (*serial, member))
+    }
+
+    fn ring(&self, who: impl Fn(&Member) -> bool) {
+        for member in self.members.values().filter(|member| who(member)) {
+            let _ = member.bell.try_send(());
+        }
+    }
+
+    /// Lets go of the name, and tells whoever else wants it.
+    fn release(&mut self, serial: u64) {
+        let Some(member) = self.members.get_mut(&serial).filter(|member| member.holding) else { return };
+        member.holding = false;
+        if let Some(entry) = member.entry.clone() {
+            self.ring(|other| other.is(entry.id()));
+        }
+    }
+}
+
+impl Registry {
+    pub(super) fn join(&self, serial: u64, member: Member) {
+        lock(&self.state).members.insert(serial, member);
+    }
+
+    pub(super) fn leave(&self, serial: u64) {
+        let mut state = lock(&self.state);
+        let left = state.members.remove(&serial);
+        if let Some(entry) = left.as_ref().and_then(|member| member.entry.as_ref()) {
+            state.ring(|other| other.is(entry.id()));
+        }
+        drop(state);
+        self.changed.notify_all();
+    }
+
+    /// Changes what others see of an instance.
+    pub(super) fn update(&self, serial: u64, change: impl FnOnce(&mut Member)) {
+        lock(&self.state).members.get_mut(&serial).map(change);
+        self.changed.notify_all();
+    }
+
+    pub(super) fn set_filter(&self, filter: DriverFilter) {
+        let mut state = lock(&self.state);
+        if std::mem::replace(&mut state.filter, filter) != state.filter {
+            state.ring(|_| true);
+        }
+    }
+
+    /// Says whether the instance may run as `entry`. With [`Verdict::Run`] it holds that name.
+    pub(super) fn claim(&self, serial: u64, entry: &CatalogEntry) -> Verdict {
+        let mut state = lock(&self.state);
+        if state.members.get(&serial).is_some_and(|member| member.entry.as_ref() != Some(entry)) {
+            state.release(serial);
+            state.members.entry(serial).and_modify(|member| member.entry = Some(entry.clone()));
+            self.changed.notify_all();
+        }
+        if state.filter.excludes(entry.id()) {
+            return Verdict::StandDown("the driver allow and deny lists exclude it".into());
+        }
+        if let Some((chosen, Member { entry: Some(winner), .. })) = state.chosen(entry.id())
+            && chosen != serial
+        {
+            return Verdict::StandDown(format!("{} is used in place of {}", winner.origin(), entry.origin()));
+        }
+        if state.members.iter().any(|(other, member)| *other != serial && member.holding && member.is(entry.id())) {
+            state.ring(|member| member.holding && member.is(entry.id()));
+            return Verdict::Wait;
+        }
+        state.members.entry(serial).and_modify(|member| member.holding = true);
+        Verdict::Run
+    }
+
+    /// For an instance that has stopped its plugin, so that another may have the name.
+    pub(super) fn release(&self, serial: u64) {
+        lock(&self.state).release(serial);
+    }
+
+    pub(super) fn has_failed(&self, serial: u64) -> bool {
+        lock(&self.state).members.get(&serial).is_some_and(|member| member.status.state == PluginState::Failed)
+    }
+
+    /// The plugins that have said what they are, and those that are down.
+    pub(crate) fn catalog(&self) -> (Vec<CatalogEntry>, Vec<PluginStatus>) {
+        let state = lock(&self.state);
+        let (mut plugins, mut failed) = (Vec::new(), Vec::new());
+        for (serial, member) in &state.members {
+            let standing = match &member.entry {
+                Some(entry) if state.chosen(entry.id()).is_some_and(|(chosen, _)| chosen != *serial) => Standing::Shadowed,
+                Some(entry) if state.filter.excludes(entry.id()) => Standing::Denied,
+                _ => Standing::Chosen,
+            };
+            plugins.extend(member.entry.clone().map(|entry| CatalogEntry { standing, ..entry }));
+            if standing == Standing::Chosen && matches!(member.status.state, PluginState::Restarting | PluginState::Failed) {
+                failed.push(member.status.clone());
+            }
+        }
+        plugins.sort_by(|a, b| (a.id(), &a.path).cmp(&(b.id(), &b.path)));
+        (plugins, failed)
+    }
+
+    /// The running driver of that name. It waits for at most `timeout` for a start or a restart.
+    pub(crate) fn driver(&self, name: &str, timeout: Duration) -> Result<Arc<dyn Driver>, DispenseError> {
+        let not_found = || {
+            let chosen = self.catalog().0.into_iter().filter(|it| (it.info.kind, it.standing) == (PluginKind::Driver, Standing::Chosen));
+            DispenseError::DriverNotFound { name: name.to_owned(), known: chosen.map(|entry| entry.info.name).collect() }
+        };
+        match self.service((PluginKind::Driver, name), timeout)? {
+            Some(Service { calls: Calls::Driver(driver), process }) => {
+                process.inspect(|(_, dir)| dir.expect_tasks());
+                Ok(driver)
+            }
+            _ => Err(not_found()),
+        }
+    }
+
+    /// Reserves devices through the device plugin of that name, on the caller's thread.
+    pub(crate) fn reserve(&self, plugin: &str, ids: &[String], timeout: Duration) -> Result<Reservation, DispenseError> {
+        let service = self.service((PluginKind::Device, plugin), timeout)?;
+        let plugin = plugin.to_owned();
+        match service {
+            Some(Service { calls: Calls::Device(reserve), .. }) => reserve(ids).map_err(|source| DispenseError::Plugin { plugin, source }),
+            _ => Err(DispenseError::NotRunning { plugin, reason: "it has been removed".into() }),
+        }
+    }
+
+    fn service(&self, id: (PluginKind, &str), timeout: Duration) -> Result<Option<Service>, DispenseError> {
+        // A caller may hear of a death before the instance thread does.
+        let live = |member: &Member| member.service.clone().filter(|it| !it.process.as_ref().is_some_and(|(process, _)| process.has_exited()));
+        let state = self.wait(timeout, |state| match state.chosen(id) {
+            Some(_) if state.filter.excludes(id) => true,
+            Some((_, member)) => live(member).is_some() || matches!(member.status.state, PluginState::Failed | PluginState::Disabled),
+            None => !state.members.values().any(Member::is_unknown),
+        });
+        let Some((_, member)) = state.chosen(id) else { return Ok(None) };
+        if state.filter.excludes(id) {
+            return Err(DispenseError::DriverDenied { name: id.1.to_owned() });
+        }
+        let PluginStatus { state, last_error, .. } = &member.status;
+        let reason = || last_error.clone().unwrap_or_else(|| format!("it is {state}"));
+        live(member).map(Some).ok_or_else(|| DispenseError::NotRunning { plugin: id.1.to_owned(), reason: reason() })
+    }
+
+    /// The latest statistics, after waiting for at most `timeout` for the first of each of `plugins`.
+    pub(crate) fn stats(&self, plugins: &[&str], timeout: Duration) -> Vec<DeviceGroupStats> {
+        let owes = |member: &Member| member.service.is_some() && member.stats.is_none() && plugins.iter().any(|name| member.is((PluginKind::Device, name)));
+        let state = self.wait(timeout, |state| !state.members.values().any(owes));
+        let latest: Vec<_> = state.members.values().filter_map(|member| member.stats.clone()).collect();
+        drop(state);
+        let mut groups = latest.concat();
+        groups.sort_by_cached_key(DeviceGroupStats::id);
+        groups
+    }
+
+    fn wait(&self, timeout: Duration, done: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !done(state));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}

@@ -1,0 +1,126 @@
+//! All that an instance thread tells others: the batcher, the registry, and task event handlers.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender, select};
+
+use super::backoff::Backoff;
+use super::registry::{Registry, Service, Verdict};
+use crate::batcher::{Change, Message, Slot};
+use crate::loader::{CatalogEntry, Failure, Fault};
+use crate::model::{DeviceGroupStats, PluginState, PluginStatus, Reported, TaskEvent, shorten};
+use crate::plugin::{Cancel, Guard};
+use crate::sys::thread::lock;
+
+/// Takes the events of one task. It runs on the driver's instance thread, so it must not block.
+pub type TaskEventHandler = Arc<dyn Fn(&TaskEvent) + Send + Sync>;
+
+/// Gives the handler for an allocation id and a task name, if that task has one.
+pub(crate) type TaskEventFactory = Arc<dyn Fn(&str, &str) -> Option<TaskEventHandler> + Send + Sync>;
+
+pub(super) struct Reporter {
+    pub(super) serial: u64,
+    pub(super) slot: Slot,
+    pub(super) batcher: Sender<Message>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) stop: Cancel,
+    /// Rings when the instance's standing may have changed.
+    pub(super) bell: Receiver<()>,
+    pub(super) entry: Option<CatalogEntry>,
+    pub(super) status: PluginStatus,
+    pub(super) backoff: Backoff,
+    /// Whether the node shows it as down. An outage is one event, however many launches fail.
+    pub(super) down: bool,
+}
+
+impl Reporter {
+    /// Asks whether the plugin may run. One that has not said what it is may try.
+    pub(super) fn claim(&self) -> Verdict {
+        self.entry.as_ref().map_or(Verdict::Run, |entry| self.registry.claim(self.serial, entry))
+    }
+
+    /// Answers the bell while the plugin runs.
+    pub(super) fn check_standing(&self) -> Result<(), Fault> {
+        if matches!(self.claim(), Verdict::Run) { Ok(()) } else { Err(Fault::Interrupted) }
+    }
+
+    /// Says that the plugin is configured, and lets callers at it.
+    pub(super) fn serve(&mut self, service: Service) {
+        self.status.pid = service.process.as_ref().map(|(process, _)| process.id().pid);
+        self.registry.update(self.serial, |member| member.service = Some(service));
+        self.send_status([]);
+    }
+
+    /// Takes the plugin away from callers.
+    pub(super) fn withdraw(&self) {
+        let mut withdrawn = None;
+        self.registry.update(self.serial, |member| withdrawn = Some((member.service.take(), member.stats.take())));
+    }
+
+    pub(super) fn report(&mut self, reports: impl IntoIterator<Item = Reported>) {
+        let changes: Vec<_> = reports.into_iter().map(Change::Report).collect();
+        if changes.is_empty() {
+            return;
+        }
+        if self.status.state == PluginState::Running {
+            return self.send(changes);
+        }
+        self.backoff.works();
+        (self.status.state, self.down) = (PluginState::Running, false);
+        self.send_status(changes);
+    }
+
+    /// Says that the plugin is down, and what becomes of it.
+    pub(super) fn fail(&mut self, failure: &Failure, state: PluginState) {
+        (self.status.state, self.status.pid) = (state, None);
+        if state == PluginState::Disabled {
+            return self.send_status([Change::Report(Reported::Nothing)]);
+        }
+        self.status.last_error = Some(failure.to_string());
+        let why = format!("plugin failed: {}", shorten(&failure.fault.to_string(), 200));
+        let news = !std::mem::replace(&mut self.down, true);
+        self.send_status(news.then_some(Change::Fault(why)));
+    }
+
+    /// Takes the plugin out of the node, so that it would come back as a new one.
+    pub(super) fn stand_down(&mut self) {
+        self.status = PluginStatus::starting(&self.status.name, self.status.kind);
+        self.down = false;
+        self.send(vec![Change::Remove]);
+    }
+
+    pub(super) fn stats(&self, groups: Vec<DeviceGroupStats>) {
+        let mut latest = Some(groups.into());
+        self.registry.update(self.serial, |member| std::mem::swap(&mut member.stats, &mut latest));
+    }
+
+    pub(super) fn task_event(&self, event: &TaskEvent) {
+        let factories = lock(&self.registry.task_events).clone();
+        let handled = Guard::new().call(|| {
+            let handlers = factories.iter().filter_map(|factory| factory(&event.alloc_id, &event.task_name));
+            handlers.for_each(|handler| handler(event));
+            Ok(())
+        });
+        if handled.is_err() {
+            log::error!("the handler of an event of task {:?} has panicked", shorten(&event.task_name, 200));
+        }
+    }
+
+    fn send_status(&mut self, with: impl IntoIterator<Item = Change>) {
+        if let Some(entry) = &self.entry {
+            (self.status.name, self.status.kind) = (entry.info.name.clone(), Some(entry.info.kind));
+        }
+        self.registry.update(self.serial, |member| member.status = self.status.clone());
+        self.send(std::iter::once(Change::Status(self.status.clone())).chain(with).collect());
+    }
+
+    /// Blocks while the batcher is behind, unless the instance is told to stop.
+    fn send(&self, changes: Vec<Change>) {
+        if let Err(full) = self.batcher.try_send((self.slot, changes)) {
+            select! {
+                send(self.batcher, full.into_inner()) -> _ => {}
+                recv(self.stop.channel()) -> _ => {}
+            }
+        }
+    }
+}
