@@ -9,6 +9,8 @@ mod process;
 mod qemu;
 #[cfg(feature = "rkt")]
 mod rkt;
+#[cfg(any(feature = "qemu", feature = "rkt"))]
+mod runtime;
 
 pub use fs_device::FsConfig;
 

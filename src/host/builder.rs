@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{DataDir, Host, HostError};
 use crate::loader::{Catalog, Limits, Loader, RuntimeDir, Timing};
 use crate::manager::{DriverFilter, TaskEventFactory, TaskEventHandler};
-use crate::model::PluginKind;
+use crate::model::{Identity, PluginKind};
 use crate::plugin::{Context, Plugin};
 use crate::schema::{Config, ConfigError};
 use crate::store::{MemoryStore, Record, SqliteStore, StateStore, StoreError};
@@ -40,6 +40,7 @@ pub struct HostBuilder {
     /// What plugins are told, less what only a started host knows.
     pub(crate) context: Context,
     pub(crate) total_mhz: Option<u64>,
+    pub(crate) identity: Identity,
     pub(crate) warnings: Vec<String>,
     pub(super) config_errors: Vec<ConfigError>,
 }
@@ -70,6 +71,7 @@ impl Default for HostBuilder {
             task_events: None,
             context: Context::default(),
             total_mhz: None,
+ identity: Identity::default(),
             warnings: Vec::new(),
             config_errors: Vec::new(),
         }

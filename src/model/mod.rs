@@ -18,6 +18,8 @@ pub use attribute::{Attribute, Unit, UnknownUnit};
 pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
 pub use driver::{DriverFingerprint, DriverHealth, DriverInfo, TaskEvent};
 pub use event::NodeEvent;
+#[cfg(feature = "host")]
+pub(crate) use machine::Identity;
 pub use machine::{Core, Topology};
 #[cfg(feature = "host")]
 pub use node::Node;

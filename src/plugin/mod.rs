@@ -7,6 +7,7 @@
 mod cancel;
 pub(crate) mod config;
 mod context;
+mod definition;
 mod device;
 mod driver;
 mod error;
@@ -15,7 +16,10 @@ mod refresh;
 
 pub use cancel::{Cancel, Canceller};
 pub use context::Context;
+pub(crate) use definition::Instance;
+pub use definition::{API_VERSION, Plugin};
 pub use device::DevicePlugin;
+pub(crate) use device::checked_groups;
 pub use driver::*;
 pub use error::{ErrorKind, PluginError};
 pub(crate) use guard::Guard;
