@@ -119,7 +119,8 @@ impl Feed {
     /// The plugins that the first batch waits for.
     pub(crate) fn waiting_for(&self) -> Vec<String> {
         let held = lock(&self.state).held.clone();
-        let starting = held.plugins().into_iter().filter(|status| status.state == PluginState::Starting);
+        let starting =
+            held.plugins().into_iter().filter(|status| status.state == PluginState::Starting);
         starting.map(|status| status.name.clone()).collect()
     }
 
@@ -136,7 +137,9 @@ impl Feed {
     }
 
     fn wait(&self, timeout: Duration, done: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !state.closed && !done(state));
+        let waited = self
+            .changed
+            .wait_timeout_while(lock(&self.state), timeout, |state| !state.closed && !done(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 }
@@ -161,7 +164,11 @@ impl Subscription {
         let Backlog { events, missed } = std::mem::take(state.backlogs.get_mut(&self.id)?);
         let node = state.node.clone();
         drop(state);
-        Some(Update { node, events: events.into_iter().map(Arc::unwrap_or_clone).collect(), missed })
+        Some(Update {
+            node,
+            events: events.into_iter().map(Arc::unwrap_or_clone).collect(),
+            missed,
+        })
     }
 
     /// Whether the host has gone and every update has been taken.

@@ -6,7 +6,10 @@ use std::time::SystemTime;
 
 use super::feed::Backlog;
 use super::{Change, Slot};
-use crate::model::{DeviceGroup, DriverFingerprint, DriverInfo, Entry, Node, NodeEvent, PluginKind, Reported, shorten};
+use crate::model::{
+    DeviceGroup, DriverFingerprint, DriverInfo, Entry, Node, NodeEvent, PluginKind, Reported,
+    shorten,
+};
 
 pub(super) struct Merger {
     machine: Arc<BTreeMap<String, String>>,
@@ -28,7 +31,9 @@ impl Merger {
             (Change::Status(status), Some(old)) if *old.status == status => return false,
             (Change::Status(status), old) => {
                 // An executable may come back as another plugin.
-                let same = old.filter(|old| (&old.status.name, old.status.kind) == (&status.name, status.kind));
+                let same = old.filter(|old| {
+                    (&old.status.name, old.status.kind) == (&status.name, status.kind)
+                });
                 let reported = same.map_or(Reported::Nothing, |old| old.reported.clone());
                 Entry { status: Arc::new(status), reported }
             }
@@ -83,7 +88,8 @@ impl Events {
         match (&old.reported, new) {
             (Reported::Nothing, Reported::Nothing) => false,
             (Reported::Driver(old), Reported::Driver(new)) => {
-                if (old.healthy, &old.health_description) != (new.healthy, &new.health_description) {
+                if (old.healthy, &old.health_description) != (new.healthy, &new.health_description)
+                {
                     self.emit("Driver", &new.health_description, &[("driver", name)]);
                 }
                 !old.says_the_same(new)
@@ -106,7 +112,9 @@ impl Events {
         for device in described {
             let known = before.devices.binary_search_by(|old| old.id.cmp(&device.id)).is_ok();
             let health = (&device.id, device.healthy, &device.health_description);
-            let same = before.devices.binary_search_by(|old| (&old.id, old.healthy, &old.health_description).cmp(&health));
+            let same = before.devices.binary_search_by(|old| {
+                (&old.id, old.healthy, &old.health_description).cmp(&health)
+            });
             if known && same.is_err() {
                 let details = [("plugin", plugin), ("group", &group.id()), ("device", &device.id)];
                 self.emit("Device", &device.health_description, &details);
@@ -132,7 +140,12 @@ impl Events {
             }
             Reported::Driver(info) => {
                 let update_time = SystemTime::now();
-                let new = DriverInfo { healthy: false, health_description: why, update_time, ..info.clone() };
+                let new = DriverInfo {
+                    healthy: false,
+                    health_description: why,
+                    update_time,
+                    ..info.clone()
+                };
                 Some(Reported::Driver(new)).filter(|new| self.compare(old, new))
             }
             Reported::Nothing if old.status.kind == Some(PluginKind::Driver) => {
@@ -150,7 +163,10 @@ impl Events {
         let event = Arc::new(NodeEvent {
             subsystem,
             message: shorten(message, 2000).into_owned(),
-            details: details.iter().map(|(name, value)| (*name, shorten(value, 500).into_owned())).collect(),
+            details: details
+                .iter()
+                .map(|(name, value)| (*name, shorten(value, 500).into_owned()))
+                .collect(),
             time: SystemTime::now(),
         });
         self.fresh.push(event.clone());

@@ -133,12 +133,20 @@ impl Run {
         let Some(waiting) = self.waiting.take() else { return };
         let node = self.merger.snapshot();
         log_drivers(&node);
-        let mut timed_out: Vec<_> = waiting.into_iter().filter_map(|slot| self.merger.name(slot)).collect();
+        let mut timed_out: Vec<_> =
+            waiting.into_iter().filter_map(|slot| self.merger.name(slot)).collect();
         timed_out.sort();
         if !timed_out.is_empty() {
-            log::warn!("the first batch goes out without {timed_out:?}, which have not reported in time");
+            log::warn!(
+                "the first batch goes out without {timed_out:?}, which have not reported in time"
+            );
         }
-        let failed = node.plugins().into_iter().filter(|status| status.last_error.is_some()).cloned().collect();
+        let failed = node
+            .plugins()
+            .into_iter()
+            .filter(|status| status.last_error.is_some())
+            .cloned()
+            .collect();
         let first = FirstBatch { node: node.clone(), failed, timed_out };
         self.feed.publish(node, self.merger.take_events(), Some(first));
     }
@@ -147,7 +155,8 @@ impl Run {
 fn log_drivers(node: &Node) {
     let names = |detected, healthy| {
         let drivers = node.drivers().into_iter();
-        let matching = drivers.filter(|(_, info)| (info.detected, info.healthy) == (detected, healthy));
+        let matching =
+            drivers.filter(|(_, info)| (info.detected, info.healthy) == (detected, healthy));
         matching.map(|(name, _)| printable(name)).collect::<Vec<_>>().join(", ")
     };
     log::info!(

@@ -16,7 +16,13 @@ fn status(slot: u64) -> (Slot, PluginStatus) {
 }
 
 fn start(slots: u64, timeout: Duration) -> Batcher {
-    Batcher::start(BTreeMap::new(), 10, (0..slots).map(status).collect(), Some(Instant::now() + timeout)).unwrap()
+    Batcher::start(
+        BTreeMap::new(),
+        10,
+        (0..slots).map(status).collect(),
+        Some(Instant::now() + timeout),
+    )
+    .unwrap()
 }
 
 fn driver(report: DriverFingerprint) -> Change {
@@ -33,7 +39,11 @@ fn devices(slot: u64, devices: impl IntoIterator<Item = Device>) -> Change {
 fn the_first_batch_holds_everything_and_goes_out_once() {
     let batcher = start(2, PATIENCE);
     let mut updates = batcher.feed.subscribe();
-    let flaps = [DriverFingerprint::healthy(), DriverFingerprint::unhealthy("down"), DriverFingerprint::healthy()];
+    let flaps = [
+        DriverFingerprint::healthy(),
+        DriverFingerprint::unhealthy("down"),
+        DriverFingerprint::healthy(),
+    ];
     batcher.inbox.send((Slot(0), flaps.map(driver).to_vec())).unwrap();
     batcher.feed.preview(PATIENCE, |node| node.driver("p0").is_some());
     assert!(updates.next_within(Duration::ZERO).is_none());
@@ -42,7 +52,10 @@ fn the_first_batch_holds_everything_and_goes_out_once() {
     batcher.inbox.send((Slot(1), vec![devices(1, [Device::healthy("a")])])).unwrap();
     let update = updates.next_within(PATIENCE).unwrap();
     assert_eq!((update.node.drivers().len(), update.node.devices().len()), (1, 1));
-    assert_eq!(update.events.iter().map(|event| &event.message).collect::<Vec<_>>(), ["down", "Healthy"]);
+    assert_eq!(
+        update.events.iter().map(|event| &event.message).collect::<Vec<_>>(),
+        ["down", "Healthy"]
+    );
     drop(batcher);
     assert!(updates.next().is_none() && updates.has_ended());
 }
@@ -58,7 +71,10 @@ fn a_slow_subscriber_gets_the_latest_node_and_a_count_of_what_it_missed() {
     let batcher = start(1, PATIENCE);
     let mut slow = batcher.feed.subscribe();
     for turn in 0..=10_000 {
-        batcher.inbox.send((Slot(0), vec![driver(DriverFingerprint::unhealthy(turn.to_string()))])).unwrap();
+        batcher
+            .inbox
+            .send((Slot(0), vec![driver(DriverFingerprint::unhealthy(turn.to_string()))]))
+            .unwrap();
     }
     let is_last = |node: &Node| node.driver("p0").unwrap().health_description == "10000";
     assert!(batcher.feed.subscribe().any(|update| is_last(&update.node)));
@@ -70,7 +86,12 @@ fn a_slow_subscriber_gets_the_latest_node_and_a_count_of_what_it_missed() {
 /// What a plugin does, with no regard for its type: the slot decides which part counts.
 #[derive(Clone, Debug)]
 enum Step {
-    Report { health: u8, description: String, attributes: BTreeMap<String, String>, devices: Vec<(String, (bool, String))> },
+    Report {
+        health: u8,
+        description: String,
+        attributes: BTreeMap<String, String>,
+        devices: Vec<(String, (bool, String))>,
+    },
     Fault,
 }
 
@@ -91,37 +112,67 @@ impl Naive {
         let old = self.clone();
         match (step.clone(), is_driver) {
             (Step::Report { health, description, attributes, .. }, true) => {
-                *self = Self { reported: true, detected: health > 0, healthy: health == 2, description, attributes, ..Self::default() };
+                *self = Self {
+                    reported: true,
+                    detected: health > 0,
+                    healthy: health == 2,
+                    description,
+                    attributes,
+                    ..Self::default()
+                };
             }
-            (Step::Fault, true) => (self.reported, self.healthy, self.description) = (true, false, "fault".into()),
-            (Step::Report { devices, .. }, false) => (self.reported, self.devices) = (true, devices.into_iter().collect()),
+            (Step::Fault, true) => {
+                (self.reported, self.healthy, self.description) = (true, false, "fault".into())
+            }
+            (Step::Report { devices, .. }, false) => {
+                (self.reported, self.devices) = (true, devices.into_iter().collect())
+            }
             (Step::Fault, false) => {
                 self.devices.values_mut().for_each(|device| *device = (false, "fault".into()));
                 return if *self == old { vec![] } else { vec!["fault".into()] };
             }
         }
-        let turned = old.reported && (old.healthy, &old.description) != (self.healthy, &self.description);
-        let changed = self.devices.iter().filter(|(id, now)| old.devices.get(*id).is_some_and(|was| was != *now));
-        let messages = changed.map(|(_, (_, text))| text).chain(turned.then_some(&self.description));
+        let turned =
+            old.reported && (old.healthy, &old.description) != (self.healthy, &self.description);
+        let changed = self
+            .devices
+            .iter()
+            .filter(|(id, now)| old.devices.get(*id).is_some_and(|was| was != *now));
+        let messages =
+            changed.map(|(_, (_, text))| text).chain(turned.then_some(&self.description));
         messages.filter(|text| !text.is_empty()).cloned().collect()
     }
 }
 
 fn steps() -> impl Strategy<Value = Vec<(u64, Step)>> {
-    let devices = btree_map("[ab]", (any::<bool>(), "x?"), 0..3).prop_map(Vec::from_iter).prop_shuffle();
-    let report = (0..3u8, "x?", btree_map("k|driver\\.p[02]", "v?", 0..2), devices)
-        .prop_map(|(health, description, attributes, devices)| Step::Report { health, description, attributes, devices });
+    let devices =
+        btree_map("[ab]", (any::<bool>(), "x?"), 0..3).prop_map(Vec::from_iter).prop_shuffle();
+    let report = (0..3u8, "x?", btree_map("k|driver\\.p[02]", "v?", 0..2), devices).prop_map(
+        |(health, description, attributes, devices)| Step::Report {
+            health,
+            description,
+            attributes,
+            devices,
+        },
+    );
     vec((0..4u64, prop_oneof![5 => report, 1 => Just(Step::Fault)]), 0..60)
 }
 
 fn change(slot: u64, step: Step) -> Change {
-    let Step::Report { health, description, attributes, devices: list } = step else { return Change::Fault("fault".into()) };
+    let Step::Report { health, description, attributes, devices: list } = step else {
+        return Change::Fault("fault".into());
+    };
     if slot.is_multiple_of(2) {
-        let health = [DriverHealth::Undetected, DriverHealth::Unhealthy, DriverHealth::Healthy][usize::from(health)];
+        let health = [DriverHealth::Undetected, DriverHealth::Unhealthy, DriverHealth::Healthy]
+            [usize::from(health)];
         let attributes = attributes.into_iter().map(|(name, value)| (name, value.into())).collect();
         return driver(DriverFingerprint { health, description, attributes });
     }
-    devices(slot, list.into_iter().map(|(id, (healthy, why))| Device { healthy, ..Device::unhealthy(id, why) }))
+    devices(
+        slot,
+        list.into_iter()
+            .map(|(id, (healthy, why))| Device { healthy, ..Device::unhealthy(id, why) }),
+    )
 }
 
 proptest! {

@@ -154,6 +154,8 @@ fn measure(file: &Metadata) -> DeviceStats {
 
 /// The nine permission bits, as `rwxr-xr--`.
 fn permissions(file: &Metadata) -> String {
-    let letter = |(place, letter): (usize, char)| if file.mode() & (0o400 >> place) != 0 { letter } else { '-' };
+    let letter = |(place, letter): (usize, char)| {
+        if file.mode() & (0o400 >> place) != 0 { letter } else { '-' }
+    };
     "rwxrwxrwx".chars().enumerate().map(letter).collect()
 }

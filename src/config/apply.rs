@@ -20,20 +20,28 @@ impl HostBuilder {
         set(&mut self.identity.class, &config.node_class);
         self.identity.meta.extend(config.meta.clone());
         let (min, max) = self.context.ports().into_inner();
-        self.context.ports = config.client_min_port.unwrap_or(min)..=config.client_max_port.unwrap_or(max);
-        for (list, given) in [(&mut self.filter.allow, &config.driver_allowlist), (&mut self.filter.deny, &config.driver_denylist)] {
+        self.context.ports =
+            config.client_min_port.unwrap_or(min)..=config.client_max_port.unwrap_or(max);
+        for (list, given) in [
+            (&mut self.filter.allow, &config.driver_allowlist),
+            (&mut self.filter.deny, &config.driver_denylist),
+        ] {
             if !given.is_empty() {
                 list.clone_from(given);
             }
         }
         for (label, given) in &config.plugins {
             let block = self.block(label);
-            (block.args, block.config, block.sha256) = (given.args.clone(), given.config.clone(), given.sha256.clone());
+            (block.args, block.config, block.sha256) =
+                (given.args.clone(), given.config.clone(), given.sha256.clone());
         }
         self.warnings.extend_from_slice(config.warnings());
-        let block_is_silent = config.plugins.get("raw_exec").map(|block| &block.config).is_none_or(Config::is_empty);
+        let block_is_silent =
+            config.plugins.get("raw_exec").map(|block| &block.config).is_none_or(Config::is_empty);
         match config.raw_exec_enable.filter(|_| block_is_silent) {
-            Some(enabled) => self.plugin_config("raw_exec", serde_json::json!({ "enabled": enabled })),
+            Some(enabled) => {
+                self.plugin_config("raw_exec", serde_json::json!({ "enabled": enabled }))
+            }
             None => self,
         }
     }

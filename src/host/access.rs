@@ -41,9 +41,14 @@ impl Devices {
     ///
     /// Devices that nobody has reported yet are waited for until the first batch is out. The
     /// host keeps no account of reservations made this way.
-    pub fn reserve(&self, group: &str, ids: &[impl AsRef<str>]) -> Result<Reservation, DispenseError> {
+    pub fn reserve(
+        &self,
+        group: &str,
+        ids: &[impl AsRef<str>],
+    ) -> Result<Reservation, DispenseError> {
         let ids: Vec<_> = ids.iter().map(|id| id.as_ref().to_owned()).collect();
-        let node = self.feed.preview(self.timing.first_batch, |node| owner(node, group, &ids).is_ok());
+        let node =
+            self.feed.preview(self.timing.first_batch, |node| owner(node, group, &ids).is_ok());
         self.registry.reserve(owner(&node, group, &ids)?, &ids, self.timing.call)
     }
 
@@ -56,7 +61,10 @@ impl Devices {
     pub fn stats_within(&self, timeout: Duration) -> Vec<DeviceGroupStats> {
         let node = self.feed.node();
         let with_devices = node.each_group().filter(|(_, group)| !group.devices.is_empty());
-        self.registry.stats(&with_devices.map(|(plugin, _)| plugin.name.as_str()).collect::<Vec<_>>(), timeout)
+        self.registry.stats(
+            &with_devices.map(|(plugin, _)| plugin.name.as_str()).collect::<Vec<_>>(),
+            timeout,
+        )
     }
 }
 
@@ -64,7 +72,10 @@ impl Devices {
 fn owner<'a>(node: &'a Node, group: &str, ids: &[String]) -> Result<&'a str, DispenseError> {
     let mut missing = None;
     for (plugin, found) in node.each_group().filter(|(_, found)| found.id() == group) {
-        match ids.iter().find(|id| found.devices.binary_search_by(|device| device.id.cmp(id)).is_err()) {
+        match ids
+            .iter()
+            .find(|id| found.devices.binary_search_by(|device| device.id.cmp(id)).is_err())
+        {
             Some(id) => missing = Some(id.clone()),
             None => return Ok(&plugin.name),
         }
@@ -72,7 +83,10 @@ fn owner<'a>(node: &'a Node, group: &str, ids: &[String]) -> Result<&'a str, Dis
     let group = group.to_owned();
     Err(match missing {
         Some(id) => DispenseError::DeviceNotFound { group, id },
-        None => DispenseError::GroupNotFound { group, known: node.devices().into_iter().take(20).map(DeviceGroup::id).collect() },
+        None => DispenseError::GroupNotFound {
+            group,
+            known: node.devices().into_iter().take(20).map(DeviceGroup::id).collect(),
+        },
     })
 }
 

@@ -71,7 +71,7 @@ impl Default for HostBuilder {
             task_events: None,
             context: Context::default(),
             total_mhz: None,
- identity: Identity::default(),
+            identity: Identity::default(),
             warnings: Vec::new(),
             config_errors: Vec::new(),
         }
@@ -138,7 +138,11 @@ impl HostBuilder {
     }
 
     /// Sets the arguments of a plugin's executable.
-    pub fn plugin_args(mut self, label: &str, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn plugin_args(
+        mut self,
+        label: &str,
+        args: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         self.block(label).args = strings(args);
         self
     }
@@ -163,7 +167,11 @@ impl HostBuilder {
 
     /// Sets the API versions that the host speaks with one type of plugin. The default is
     /// [`API_VERSION`](crate::plugin::API_VERSION).
-    pub fn api_versions(mut self, kind: PluginKind, versions: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn api_versions(
+        mut self,
+        kind: PluginKind,
+        versions: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         self.api_versions.insert(kind, strings(versions));
         self
     }
@@ -182,7 +190,10 @@ impl HostBuilder {
 
     /// For each event of a driver's, asks `factory` for the handler of that allocation id and
     /// task name. An event with no handler is dropped.
-    pub fn task_events(mut self, factory: impl Fn(&str, &str) -> Option<TaskEventHandler> + Send + Sync + 'static) -> Self {
+    pub fn task_events(
+        mut self,
+        factory: impl Fn(&str, &str) -> Option<TaskEventHandler> + Send + Sync + 'static,
+    ) -> Self {
         self.task_events = Some(Arc::new(factory));
         self
     }
@@ -226,7 +237,8 @@ impl HostBuilder {
             (None, None) => Arc::new(MemoryStore::default()),
         };
         let host_id = HostRecord::id(&*store)?;
-        let topology = crate::model::Topology { total_mhz_override: self.total_mhz, ..machine::topology() };
+        let topology =
+            crate::model::Topology { total_mhz_override: self.total_mhz, ..machine::topology() };
         let mut context = self.context.clone();
         (context.topology, context.data_dir) = (Arc::new(topology), data_dir.map(Path::to_owned));
         context.host_id = Some(host_id.clone());
@@ -243,7 +255,11 @@ impl HostBuilder {
         })
     }
 
-    fn open_runtime_dir(&self, data_dir: Option<&Path>, host_id: &str) -> Result<RuntimeDir, StoreError> {
+    fn open_runtime_dir(
+        &self,
+        data_dir: Option<&Path>,
+        host_id: &str,
+    ) -> Result<RuntimeDir, StoreError> {
         // The data directory's path outlasts a damaged store, which the id does not.
         let name = RuntimeDir::name(data_dir.unwrap_or(host_id.as_ref()));
         let parent = match (self.runtime_dir.clone().filter(|_| !self.stateless), data_dir) {
@@ -259,7 +275,10 @@ impl HostBuilder {
 impl std::fmt::Debug for HostBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut shown = f.debug_struct("HostBuilder");
-        shown.field("plugin_dir", &self.plugin_dir).field("data_dir", &self.data_dir).finish_non_exhaustive()
+        shown
+            .field("plugin_dir", &self.plugin_dir)
+            .field("data_dir", &self.data_dir)
+            .finish_non_exhaustive()
     }
 }
 

@@ -39,7 +39,9 @@ impl DataDir {
                 Err(TryLockError::Error(cause)) => return Err(StoreError::io(path, cause).into()),
                 Err(TryLockError::WouldBlock) => {}
             }
-            let holder = fs::read_to_string(Self::state(&path).join("lock")).ok().and_then(|text| text.trim().parse().ok());
+            let holder = fs::read_to_string(Self::state(&path).join("lock"))
+                .ok()
+                .and_then(|text| text.trim().parse().ok());
             let lives = holder.and_then(Stat::of).is_some_and(|stat| !stat.exited);
             if start.elapsed() > if lives { HOLDER_WAIT } else { ORPHAN_WAIT } {
                 return Err(HostError::Locked { path, holder });
@@ -47,7 +49,9 @@ impl DataDir {
             std::thread::sleep(Duration::from_millis(10));
         }
         // The pid is only for the message above, so a full disk is no reason to stop here.
-        let _ = lock.set_len(0).and_then(|()| lock.write_all(format!("{}\n", std::process::id()).as_bytes()));
+        let _ = lock
+            .set_len(0)
+            .and_then(|()| lock.write_all(format!("{}\n", std::process::id()).as_bytes()));
         Ok(Self { path, lock })
     }
 

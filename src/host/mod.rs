@@ -5,6 +5,8 @@ mod builder;
 mod data_dir;
 mod error;
 mod plan;
+#[cfg(feature = "tasks")]
+mod tasks;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -64,7 +66,8 @@ impl Host {
         let loader = Arc::new(builder.loader(data_dir.as_ref())?);
         let machine = crate::sys::machine::attributes(loader.context.topology());
         let slots = Fleet::first_slots(&plan.candidates);
-        let batcher = Batcher::start(machine, loader.limits.events_kept, slots, Some(deadline)).map_err(HostError::Thread)?;
+        let batcher = Batcher::start(machine, loader.limits.events_kept, slots, Some(deadline))
+            .map_err(HostError::Thread)?;
         let registry = Arc::<Registry>::default();
         lock(&registry.task_events).extend(builder.task_events.clone());
         let fleet = Mutex::new(Fleet::new(loader.clone(), registry.clone(), batcher.inbox.clone()));
@@ -82,7 +85,9 @@ impl Host {
         let plan = Plan::of(builder)?;
         let host = Self::assemble(builder, &plan)?;
         let mut fleet = lock(&host.fleet);
-        let trial = fleet.prepare(plan.candidates, Vec::new(), Patience::Full).map_err(HostError::Thread)?;
+        let trial = fleet
+            .prepare(plan.candidates, Vec::new(), Patience::Full)
+            .map_err(HostError::Thread)?;
         fleet.register(&trial, plan.filter);
         *lock(&host.notes) = Catalog { config_errors: trial.config_errors(), ..plan.notes };
         let catalog = host.catalog();
@@ -90,7 +95,11 @@ impl Host {
         Ok(catalog)
     }
 
-    fn apply(&self, plan: Plan, records: Vec<crate::loader::PluginRecord>) -> Result<(), HostError> {
+    fn apply(
+        &self,
+        plan: Plan,
+        records: Vec<crate::loader::PluginRecord>,
+    ) -> Result<(), HostError> {
         let mut fleet = lock(&self.fleet);
         // The healthy plugins keep at least half of the first batch's time.
         let patience = Patience::Until(Instant::now() + self.loader.timing.first_batch / 2);
@@ -111,7 +120,8 @@ impl Host {
     /// Waits until every plugin has reported or failed, or until
     /// [`Timing::first_batch`](crate::Timing::first_batch) has passed since the start.
     pub fn first_batch(&self) -> FirstBatch {
-        let failed = || FirstBatch { node: self.node(), failed: Vec::new(), timed_out: self.waiting_for() };
+        let failed =
+            || FirstBatch { node: self.node(), failed: Vec::new(), timed_out: self.waiting_for() };
         self.first_batch_within(Duration::MAX).unwrap_or_else(failed)
     }
 
@@ -140,11 +150,17 @@ impl Host {
         let (plugins, failed) = self.registry.catalog();
         let mut catalog = Catalog { plugins, failed, ..lock(&self.notes).clone() };
         // That an executable replaces a built-in plugin is what its user meant.
-        let losers = catalog.plugins.iter().filter(|entry| entry.standing == Standing::Shadowed && entry.path.is_some());
+        let losers = catalog
+            .plugins
+            .iter()
+            .filter(|entry| entry.standing == Standing::Shadowed && entry.path.is_some());
         let clash = |loser: &crate::CatalogEntry| {
             let (kind, name) = loser.id();
             let winner = catalog.get(kind, name)?.origin();
-            Some(format!("two plugins are the {kind} {name:?}: {winner} is used, and {} is not", loser.origin()))
+            Some(format!(
+                "two plugins are the {kind} {name:?}: {winner} is used, and {} is not",
+                loser.origin()
+            ))
         };
         let clashes: Vec<_> = losers.filter_map(clash).collect();
         catalog.warnings.extend(clashes);
@@ -153,7 +169,11 @@ impl Host {
 
     /// The devices' plugins: statistics and reservations.
     pub fn devices(&self) -> Devices {
-        Devices { registry: self.registry.clone(), feed: self.batcher.feed.clone(), timing: self.loader.timing.clone() }
+        Devices {
+            registry: self.registry.clone(),
+            feed: self.batcher.feed.clone(),
+            timing: self.loader.timing.clone(),
+        }
     }
 
     /// The drivers.
@@ -191,6 +211,8 @@ impl Drop for Host {
 
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Host").field("data_dir", &self.data_dir.as_ref().map(DataDir::path)).finish_non_exhaustive()
+        f.debug_struct("Host")
+            .field("data_dir", &self.data_dir.as_ref().map(DataDir::path))
+            .finish_non_exhaustive()
     }
 }

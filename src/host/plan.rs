@@ -21,7 +21,11 @@ impl Plan {
             return Err(HostError::Config(builder.config_errors.clone()));
         }
         check_settings(builder).map_err(HostError::Setting)?;
-        let mut plan = Self { candidates: Vec::new(), filter: builder.filter.clone(), notes: Catalog::default() };
+        let mut plan = Self {
+            candidates: Vec::new(),
+            filter: builder.filter.clone(),
+            notes: Catalog::default(),
+        };
         plan.notes.warnings.clone_from(&builder.warnings);
         plan.add_executables(builder)?;
         plan.add_in_process(builder);
@@ -33,15 +37,25 @@ impl Plan {
         let default = || builder.data_dir.as_ref().map(|dir| dir.join("plugins"));
         let Some(dir) = builder.plugin_dir.clone().or_else(default) else { return Ok(()) };
         let Some(found) = scan(&dir).map_err(HostError::Setting)? else {
-            self.notes.warnings.extend(builder.plugin_dir.as_ref().map(|dir| format!("the plugin directory {dir:?} does not exist")));
+            self.notes.warnings.extend(
+                builder
+                    .plugin_dir
+                    .as_ref()
+                    .map(|dir| format!("the plugin directory {dir:?} does not exist")),
+            );
             return Ok(());
         };
         self.notes.skipped = found.skipped;
         for (label, executable) in found.executables {
             let block = builder.blocks.get(&label);
-            let (args, sha256) = block.map(|block| (block.args.clone(), block.sha256.clone())).unwrap_or_default();
+            let (args, sha256) =
+                block.map(|block| (block.args.clone(), block.sha256.clone())).unwrap_or_default();
             let source = Source::External(Executable { args, sha256, ..executable });
-            self.candidates.push(Candidate { label, source, config: block.map(|block| block.config.clone()) });
+            self.candidates.push(Candidate {
+                label,
+                source,
+                config: block.map(|block| block.config.clone()),
+            });
         }
         Ok(())
     }
@@ -50,10 +64,14 @@ impl Plan {
         // The example runs only if it is asked for, and then not beside its own executable.
         let wanted = |plugin: &Plugin| {
             let name = &plugin.info.name;
-            let asked_for = builder.blocks.contains_key(name) && self.candidates.iter().all(|file| file.label != *name);
+            let asked_for = builder.blocks.contains_key(name)
+                && self.candidates.iter().all(|file| file.label != *name);
             plugin.info.kind == PluginKind::Driver || asked_for
         };
-        let builtins: Vec<_> = crate::builtin::all().into_iter().filter(|plugin| builder.builtins && wanted(plugin)).collect();
+        let builtins: Vec<_> = crate::builtin::all()
+            .into_iter()
+            .filter(|plugin| builder.builtins && wanted(plugin))
+            .collect();
         for plugin in builtins.into_iter().chain(builder.plugins.iter().cloned()) {
             let label = plugin.info.name.clone();
             let config = builder.blocks.get(&label).map(|block| block.config.clone());
@@ -70,7 +88,9 @@ impl Plan {
                 Some(near) if near != label => format!("did you mean {near:?}?"),
                 _ => "a block's label is the name of a file in the plugin directory, or of a built-in plugin".into(),
             };
-            self.notes.warnings.push(format!("the block plugin {label:?} configures nothing: {fix}"));
+            self.notes
+                .warnings
+                .push(format!("the block plugin {label:?} configures nothing: {fix}"));
         }
     }
 }
@@ -78,19 +98,31 @@ impl Plan {
 fn check_settings(builder: &HostBuilder) -> Result<(), String> {
     builder.limits.validate()?;
     builder.timing.validate()?;
-    for (name, dir) in [("plugin", &builder.plugin_dir), ("data", &builder.data_dir), ("runtime", &builder.runtime_dir)] {
+    for (name, dir) in [
+        ("plugin", &builder.plugin_dir),
+        ("data", &builder.data_dir),
+        ("runtime", &builder.runtime_dir),
+    ] {
         if dir.as_ref().is_some_and(|dir| dir.as_os_str().is_empty()) {
             return Err(format!("the {name} directory is \"\": name one, or leave it unset"));
         }
     }
     for (kind, versions) in &builder.api_versions {
         if versions.is_empty() || versions.iter().any(|version| Version::parse(version).is_none()) {
-            return Err(format!("the host's {kind} API versions are {versions:?}: give one or more such as \"v0.1.0\""));
+            return Err(format!(
+                "the host's {kind} API versions are {versions:?}: give one or more such as \"v0.1.0\""
+            ));
         }
     }
     for (label, block) in &builder.blocks {
-        if let Some(pin) = block.sha256.as_ref().filter(|pin| pin.len() != 64 || !pin.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-            return Err(format!("the sha256 of plugin {label:?} is {pin:?}: give the 64 hex digits that `sha256sum` prints"));
+        if let Some(pin) = block
+            .sha256
+            .as_ref()
+            .filter(|pin| pin.len() != 64 || !pin.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            return Err(format!(
+                "the sha256 of plugin {label:?} is {pin:?}: give the 64 hex digits that `sha256sum` prints"
+            ));
         }
     }
     Ok(())

@@ -50,7 +50,9 @@ impl Candidate {
     /// Which plugin this is, from one reload to the next.
     pub(crate) fn key(&self) -> String {
         match &self.source {
-            Source::External(file) => format!("file/{}", file.path.file_name().unwrap_or_default().display()),
+            Source::External(file) => {
+                format!("file/{}", file.path.file_name().unwrap_or_default().display())
+            }
             Source::InProcess(plugin) => format!("{}/{}", plugin.info.kind, self.label),
         }
     }
@@ -67,7 +69,9 @@ impl Candidate {
     pub(crate) fn effective_config(&self) -> Config {
         match (&self.config, &self.source) {
             (Some(config), _) if !config.is_empty() => config.clone(),
-            (_, Source::InProcess(plugin)) if !plugin.default_config.is_empty() => plugin.default_config.clone(),
+            (_, Source::InProcess(plugin)) if !plugin.default_config.is_empty() => {
+                plugin.default_config.clone()
+            }
             (config, _) => config.clone().unwrap_or_default(),
         }
     }
@@ -76,7 +80,9 @@ impl Candidate {
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let same_source = match (&self.source, &other.source) {
             (Source::External(a), Source::External(b)) => a == b,
-            (Source::InProcess(a), Source::InProcess(b)) => a.info == b.info && a.schema == b.schema,
+            (Source::InProcess(a), Source::InProcess(b)) => {
+                a.info == b.info && a.schema == b.schema
+            }
             _ => false,
         };
         same_source && self.effective_config() == other.effective_config()

@@ -25,7 +25,9 @@ pub struct Catalog {
 impl Catalog {
     /// The plugin that has this type and name.
     pub fn get(&self, kind: PluginKind, name: &str) -> Option<&CatalogEntry> {
-        self.plugins.iter().find(|entry| entry.id() == (kind, name) && entry.standing != Standing::Shadowed)
+        self.plugins
+            .iter()
+            .find(|entry| entry.id() == (kind, name) && entry.standing != Standing::Shadowed)
     }
 }
 
@@ -74,7 +76,8 @@ impl CatalogEntry {
 
     /// Where it comes from, for messages.
     pub(crate) fn origin(&self) -> String {
-        let place = self.path.as_ref().map_or_else(|| "the built-in".into(), |path| format!("{path:?}"));
+        let place =
+            self.path.as_ref().map_or_else(|| "the built-in".into(), |path| format!("{path:?}"));
         format!("{place} ({})", self.info.version)
     }
 }

@@ -67,9 +67,14 @@ impl Child {
 
     /// Takes over a recorded process, if it is still there. It gets a connection only if what
     /// listens at the recorded address is that process, or one that it started.
-    pub(super) fn reattach(loader: &Arc<Loader>, record: &PluginRecord) -> Option<(Self, Option<Connection>)> {
+    pub(super) fn reattach(
+        loader: &Arc<Loader>,
+        record: &PluginRecord,
+    ) -> Option<(Self, Option<Connection>)> {
         let found = Process::find(&record.process);
-        let Some(mut child) = found.and_then(|it| Self::watch(loader, &record.name, it, record.dir(), None).ok()) else {
+        let Some(mut child) =
+            found.and_then(|it| Self::watch(loader, &record.name, it, record.dir(), None).ok())
+        else {
             forget(loader, &record.dir());
             record.dir().remove();
             return None;
@@ -77,7 +82,10 @@ impl Child {
         (child.recorded, child.initialised) = (true, record.driver);
         let pid = record.process.pid;
         let is_its_own = |address: &Address| match address {
-            Address::Unix(path) => socket::listener(path).ok().and_then(Stat::of).is_some_and(|peer| peer.session == pid || peer.pid == pid),
+            Address::Unix(path) => socket::listener(path)
+                .ok()
+                .and_then(Stat::of)
+                .is_some_and(|peer| peer.session == pid || peer.pid == pid),
             Address::Tcp(address) => socket::holds_tcp_listener(pid, address.port()),
         };
         let address = record.handshake.parse().ok().filter(is_its_own);
@@ -106,10 +114,25 @@ impl Child {
             StoreError::io(dir.path(), cause)
         })?;
         let loader = loader.clone();
-        Ok(Self { loader, process, dir, output, watch, connection: None, stdio: None, initialised: false, recorded: false, ended: false })
+        Ok(Self {
+            loader,
+            process,
+            dir,
+            output,
+            watch,
+            connection: None,
+            stdio: None,
+            initialised: false,
+            recorded: false,
+            ended: false,
+        })
     }
 
-    fn handshake(&mut self, first_line: &Receiver<Result<String, Fault>>, stop: &Cancel) -> Result<Address, Fault> {
+    fn handshake(
+        &mut self,
+        first_line: &Receiver<Result<String, Fault>>,
+        stop: &Cancel,
+    ) -> Result<Address, Fault> {
         let limit = self.loader.timing.handshake;
         let cut_short = select! {
             recv(first_line) -> line => return Ok(line.unwrap_or(Err(Fault::Exited(None)))?.parse()?),
@@ -155,7 +178,11 @@ impl Child {
     }
 
     /// Waits for `channel`, and keeps the plugin's prints flowing meanwhile.
-    pub(crate) fn wait<T>(&mut self, channel: &Receiver<T>, stop: &Cancel) -> Result<Result<T, RecvError>, Fault> {
+    pub(crate) fn wait<T>(
+        &mut self,
+        channel: &Receiver<T>,
+        stop: &Cancel,
+    ) -> Result<Result<T, RecvError>, Fault> {
         loop {
             select! {
                 recv(channel) -> received => return Ok(received),
@@ -166,7 +193,11 @@ impl Child {
     }
 
     /// Waits for the reply to a call.
-    pub(super) fn reply<T>(&mut self, call: &Pending<T>, stop: &Cancel) -> Result<Result<T, PluginError>, Fault> {
+    pub(super) fn reply<T>(
+        &mut self,
+        call: &Pending<T>,
+        stop: &Cancel,
+    ) -> Result<Result<T, PluginError>, Fault> {
         Ok(call.read(self.wait(call.channel(), stop)?))
     }
 
@@ -202,11 +233,17 @@ impl Child {
         if let Some(connection) = self.connection.take() {
             let grace = self.loader.timing.stop_grace;
             if self.initialised {
-                let _ = self.reply(&RemoteDriver::new(connection.clone()).begin_shutdown(grace), &Cancel::never());
+                let _ = self.reply(
+                    &RemoteDriver::new(connection.clone()).begin_shutdown(grace),
+                    &Cancel::never(),
+                );
             }
             let _asked = connection.shutdown(grace);
             if !self.process.wait(grace) {
-                log::warn!("process {} has not shut down within {grace:?}, and is killed", self.process.id().pid);
+                log::warn!(
+                    "process {} has not shut down within {grace:?}, and is killed",
+                    self.process.id().pid
+                );
             }
         }
         let status = kill(&self.process, &self.dir);
@@ -223,7 +260,8 @@ impl Drop for Child {
 }
 
 fn run(loader: &Loader, executable: &Executable, dir: &LaunchDir) -> Result<Process, Fault> {
-    let [stdout, stderr, signature] = dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
+    let [stdout, stderr, signature] =
+        dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
     let mut command = Command::new(&executable.path);
     command.args(&executable.args).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     handshake::prepare(&mut command, dir.path());
@@ -237,7 +275,10 @@ fn run(loader: &Loader, executable: &Executable, dir: &LaunchDir) -> Result<Proc
     let mut child = loop {
         match command.spawn() {
             // A file that was just written stays busy while any fork of its writer has yet to exec.
-            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && start.elapsed() < Duration::from_secs(1) => {
+            Err(error)
+                if error.kind() == io::ErrorKind::ExecutableFileBusy
+                    && start.elapsed() < Duration::from_secs(1) =>
+            {
                 std::thread::sleep(Duration::from_millis(10));
             }
             spawned => break spawned.map_err(cannot)?,

@@ -19,7 +19,9 @@ pub(crate) enum Fault {
     Interrupted,
     #[error("anyone may write to {0:?}, and so run code as this user: `chmod o-w` it")]
     WorldWritable(PathBuf),
-    #[error("{path:?} has the SHA-256 {found}, and its block pins {pinned}: restore the file, or correct the pin")]
+    #[error(
+        "{path:?} has the SHA-256 {found}, and its block pins {pinned}: restore the file, or correct the pin"
+    )]
     WrongDigest { path: PathBuf, found: String, pinned: String },
     #[error("{path:?} cannot be run: {source}{}", spawn_fix(source))]
     Spawn { path: PathBuf, source: io::Error },
@@ -27,9 +29,13 @@ pub(crate) enum Fault {
     Store(#[from] StoreError),
     #[error(transparent)]
     Handshake(#[from] HandshakeError),
-    #[error("its first line is over {0} bytes, so it is no handshake: stdout is for the handshake, so send its logs to stderr")]
+    #[error(
+        "its first line is over {0} bytes, so it is no handshake: stdout is for the handshake, so send its logs to stderr"
+    )]
     HandshakeTooLong(usize),
-    #[error("it printed no handshake within {0:?}: check that it is a Nomad plugin, and what it waits for")]
+    #[error(
+        "it printed no handshake within {0:?}: check that it is a Nomad plugin, and what it waits for"
+    )]
     NoHandshake(Duration),
     #[error("it exited{}", .0.map(|status| format!(" ({status})")).unwrap_or_default())]
     Exited(Option<ExitStatus>),
@@ -68,7 +74,10 @@ impl Fault {
 
     /// Whether launching it again cannot help until someone changes something.
     pub(crate) fn is_permanent(&self) -> bool {
-        matches!(self, Self::WorldWritable(_) | Self::WrongDigest { .. } | Self::Unusable(_) | Self::Config(_))
+        matches!(
+            self,
+            Self::WorldWritable(_) | Self::WrongDigest { .. } | Self::Unusable(_) | Self::Config(_)
+        )
     }
 }
 

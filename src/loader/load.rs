@@ -6,7 +6,10 @@ use crossbeam_channel::Receiver;
 
 use super::child::kill;
 use super::record::digest;
-use super::{Candidate, CatalogEntry, Child, Executable, Failure, Fault, Loader, PluginRecord, Source, Standing, Version, version};
+use super::{
+    Candidate, CatalogEntry, Child, Executable, Failure, Fault, Loader, PluginRecord, Source,
+    Standing, Version, version,
+};
 use crate::model::{PluginInfo, PluginKind, TaskEvent, shorten};
 use crate::plugin::{API_VERSION, Cancel, ErrorKind, Guard, Instance, Plugin, PluginError};
 use crate::schema::Spec;
@@ -68,8 +71,10 @@ impl Link {
             Self::External { child, .. } if child.recorded => {}
             Self::External { child, connection, record } => {
                 if record.driver {
-                    let reply = child.reply(&RemoteDriver::new(connection.clone()).begin_init(), stop)?;
-                    let too_old = reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotSupported);
+                    let reply =
+                        child.reply(&RemoteDriver::new(connection.clone()).begin_init(), stop)?;
+                    let too_old =
+                        reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotSupported);
                     if !too_old {
                         reply.map_err(Fault::call("Init"))?;
                         child.initialised = true;
@@ -114,7 +119,9 @@ impl Loader {
         entry: &mut Option<CatalogEntry>,
         stop: &Cancel,
     ) -> Result<Link, Failure> {
-        if let Some(link) = recorded.and_then(|record| self.resume(candidate, record, entry, stop).transpose()) {
+        if let Some(link) =
+            recorded.and_then(|record| self.resume(candidate, record, entry, stop).transpose())
+        {
             return Ok(link?);
         }
         match &candidate.source {
@@ -123,11 +130,18 @@ impl Loader {
         }
     }
 
-    fn construct(&self, candidate: &Candidate, plugin: &Plugin, entry: &mut Option<CatalogEntry>) -> Result<Link, Fault> {
-        let entry = entry.insert(self.describe(candidate, plugin.info.clone(), plugin.schema.clone())?);
+    fn construct(
+        &self,
+        candidate: &Candidate,
+        plugin: &Plugin,
+        entry: &mut Option<CatalogEntry>,
+    ) -> Result<Link, Fault> {
+        let entry =
+            entry.insert(self.describe(candidate, plugin.info.clone(), plugin.schema.clone())?);
         let config = decode(candidate, entry)?;
         let (context, events) = self.context.with_events();
-        let instance = plugin.construct(&config, &context).map_err(|error| refusal(candidate, error))?;
+        let instance =
+            plugin.construct(&config, &context).map_err(|error| refusal(candidate, error))?;
         Ok(Link::InProcess(Local { instance, guard: Guard::new(), events, initialised: false }))
     }
 
@@ -138,7 +152,8 @@ impl Loader {
         entry: &mut Option<CatalogEntry>,
         stop: &Cancel,
     ) -> Result<Link, Failure> {
-        let (mut child, connection, address, stamp) = Child::launch(self, &candidate.label, executable, stop)?;
+        let (mut child, connection, address, stamp) =
+            Child::launch(self, &candidate.label, executable, stop)?;
         let mut configure = |child: &mut Child| {
             let entry = entry.insert(self.probe(candidate, child, &connection, stop)?);
             let config = decode(candidate, entry)?;
@@ -154,7 +169,8 @@ impl Loader {
                 sha256: executable.sha256.clone(),
                 config: digest(&config),
             };
-            let reply = child.reply(&connection.set_config(config, &self.context, &entry.api_version), stop)?;
+            let reply = child
+                .reply(&connection.set_config(config, &self.context, &entry.api_version), stop)?;
             reply.map(|()| Box::new(record)).map_err(|error| refusal(candidate, error))
         };
         match configure(&mut child) {
@@ -173,11 +189,19 @@ impl Loader {
         stop: &Cancel,
     ) -> Result<Option<Link>, Fault> {
         let replace = |why: &dyn std::fmt::Display| {
-            log::info!("plugin {:?} (pid {}) is launched afresh: {why}", record.name, record.process.pid);
+            log::info!(
+                "plugin {:?} (pid {}) is launched afresh: {why}",
+                record.name,
+                record.process.pid
+            );
             Ok(None)
         };
-        let Some((mut child, connection)) = Child::reattach(self, &record) else { return replace(&"its process is gone") };
-        let Some(connection) = connection else { return replace(&"it does not listen at its address") };
+        let Some((mut child, connection)) = Child::reattach(self, &record) else {
+            return replace(&"its process is gone");
+        };
+        let Some(connection) = connection else {
+            return replace(&"it does not listen at its address");
+        };
         if !record.driver {
             return replace(&"only drivers are reattached");
         } else if !record.runs(candidate) {
@@ -185,7 +209,10 @@ impl Loader {
         }
         let mut current_config = |child: &mut Child| {
             let limit = self.timing.health_timeout;
-            if child.reply(&connection.health(limit), stop)?.is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            if child
+                .reply(&connection.health(limit), stop)?
+                .is_err_and(|error| error.kind() == ErrorKind::TimedOut)
+            {
                 return Err(Fault::Unresponsive(limit));
             }
             decode(candidate, entry.insert(self.probe(candidate, child, &connection, stop)?))
@@ -194,7 +221,11 @@ impl Loader {
             Ok(config) if digest(&config) != record.config => replace(&"its config has changed"),
             Ok(_) => {
                 log::info!("reattached to driver {:?} (pid {})", record.name, record.process.pid);
-                Ok(Some(Link::External { child: Box::new(child), connection, record: Box::new(record) }))
+                Ok(Some(Link::External {
+                    child: Box::new(child),
+                    connection,
+                    record: Box::new(record),
+                }))
             }
             Err(fault @ Fault::Interrupted) => {
                 child.detach();
@@ -209,7 +240,13 @@ impl Loader {
         }
     }
 
-    fn probe(&self, candidate: &Candidate, child: &mut Child, connection: &Connection, stop: &Cancel) -> Result<CatalogEntry, Fault> {
+    fn probe(
+        &self,
+        candidate: &Candidate,
+        child: &mut Child,
+        connection: &Connection,
+        stop: &Cancel,
+    ) -> Result<CatalogEntry, Fault> {
         let (info, schema) = (connection.info(), connection.schema());
         let info = child.reply(&info, stop)?.map_err(Fault::call("PluginInfo"))?;
         let schema = child.reply(&schema, stop)?.map_err(Fault::call("ConfigSchema"))?;
@@ -217,21 +254,40 @@ impl Loader {
     }
 
     /// Checks what a plugin says about itself, and chooses the API version.
-    fn describe(&self, candidate: &Candidate, info: PluginInfo, schema: Option<Spec>) -> Result<CatalogEntry, Fault> {
+    fn describe(
+        &self,
+        candidate: &Candidate,
+        info: PluginInfo,
+        schema: Option<Spec>,
+    ) -> Result<CatalogEntry, Fault> {
         let unusable = |why: String| Err(Fault::Unusable(why));
-        if info.name.is_empty() || info.name.len() > MAX_NAME || crate::model::printable(&info.name) != info.name {
-            return unusable(format!("its name is {:?}: it must be 1 to {MAX_NAME} printable bytes", shorten(&info.name, MAX_NAME)));
+        if info.name.is_empty()
+            || info.name.len() > MAX_NAME
+            || crate::model::printable(&info.name) != info.name
+        {
+            return unusable(format!(
+                "its name is {:?}: it must be 1 to {MAX_NAME} printable bytes",
+                shorten(&info.name, MAX_NAME)
+            ));
         }
         if info.version.len() > MAX_NAME || Version::parse(&info.version).is_none() {
-            return unusable(format!("its version is {:?}: it must be one such as \"v1.2.3\"", shorten(&info.version, MAX_NAME)));
+            return unusable(format!(
+                "its version is {:?}: it must be one such as \"v1.2.3\"",
+                shorten(&info.version, MAX_NAME)
+            ));
         }
         let default = [API_VERSION.to_owned()];
         let ours = self.api_versions.get(&info.kind).map_or(&default[..], Vec::as_slice);
         let Some(api_version) = version::choose(&info.api_versions, ours).cloned() else {
             let theirs = format!("{:?}", info.api_versions);
-            return unusable(format!("it speaks the API versions {}, and this host {ours:?}: use a build that shares one", shorten(&theirs, 200)));
+            return unusable(format!(
+                "it speaks the API versions {}, and this host {ours:?}: use a build that shares one",
+                shorten(&theirs, 200)
+            ));
         };
-        if let Some(Err(cause)) = schema.as_ref().map(|schema| schema.check(self.limits.schema_depth)) {
+        if let Some(Err(cause)) =
+            schema.as_ref().map(|schema| schema.check(self.limits.schema_depth))
+        {
             return unusable(format!("its config schema cannot be used: {cause}"));
         }
         let path = match &candidate.source {
@@ -239,17 +295,31 @@ impl Loader {
             Source::InProcess(_) => None,
         };
         let (label, has_block) = (candidate.label.clone(), candidate.config.is_some());
-        Ok(CatalogEntry { info, api_version, schema, label, path, has_block, standing: Standing::Chosen })
+        Ok(CatalogEntry {
+            info,
+            api_version,
+            schema,
+            label,
+            path,
+            has_block,
+            standing: Standing::Chosen,
+        })
     }
 
     /// The records of an earlier host's plugins. Its launches that have no record are killed.
     pub(crate) fn recover(&self) -> Result<Vec<PluginRecord>, StoreError> {
-        let records: Vec<_> = PluginRecord::load_all(&*self.store)?.into_iter().map(|(_, record)| record).collect();
+        let records: Vec<_> =
+            PluginRecord::load_all(&*self.store)?.into_iter().map(|(_, record)| record).collect();
         // By name, since the same directory can have two paths.
-        let recorded: std::collections::HashSet<_> = records.iter().map(|record| record.dir().key()).collect();
-        for dir in self.runtime.launches().into_iter().filter(|dir| !recorded.contains(&dir.key())) {
+        let recorded: std::collections::HashSet<_> =
+            records.iter().map(|record| record.dir().key()).collect();
+        for dir in self.runtime.launches().into_iter().filter(|dir| !recorded.contains(&dir.key()))
+        {
             if let Some(process) = dir.process() {
-                log::info!("killing process {}, a plugin that an earlier host left with no record", process.id().pid);
+                log::info!(
+                    "killing process {}, a plugin that an earlier host left with no record",
+                    process.id().pid
+                );
                 kill(&process, &dir);
             }
             dir.remove();
@@ -277,5 +347,7 @@ fn refusal(candidate: &Candidate, error: PluginError) -> Fault {
     }
     let message = error.to_string();
     let message = message.strip_prefix("SetConfig failed: ").unwrap_or(&message).to_owned();
-    Fault::Refused(candidate.effective_config().refused(message).with_cause(error).in_plugin(&candidate.label))
+    Fault::Refused(
+        candidate.effective_config().refused(message).with_cause(error).in_plugin(&candidate.label),
+    )
 }

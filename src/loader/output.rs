@@ -63,7 +63,10 @@ impl Output {
         handshake: Option<Sender<Result<String, Fault>>>,
     ) -> io::Result<Self> {
         let [stdout, stderr] = dir.output_files();
-        let first = Lines { handshake: handshake.map(|waiter| (waiter, limits.handshake_line)), ..Lines::default() };
+        let first = Lines {
+            handshake: handshake.map(|waiter| (waiter, limits.handshake_line)),
+            ..Lines::default()
+        };
         let rate = limits.log_rate as f64;
         Ok(Self {
             files: [(Tail::open(&stdout)?, first), (Tail::open(&stderr)?, Lines::default())],
@@ -90,7 +93,10 @@ impl Output {
         self.sink.refill();
         let (mut buffer, mut more) = ([0; BLOCK], false);
         for (file, lines) in &mut self.files {
-            if self.sink.is_over() && lines.handshake.is_none() && file.skip_to_last(BLOCK as u64) > 0 {
+            if self.sink.is_over()
+                && lines.handshake.is_none()
+                && file.skip_to_last(BLOCK as u64) > 0
+            {
                 lines.partial.clear();
                 lines.skipping = true;
                 self.sink.warn();
@@ -161,8 +167,12 @@ impl Lines {
     fn end_line(&mut self, sink: &mut Sink) {
         let line = std::mem::take(&mut self.partial);
         match self.handshake.take() {
-            Some((waiter, limit)) if self.skipping => drop(waiter.try_send(Err(Fault::HandshakeTooLong(limit)))),
-            Some((waiter, _)) => drop(waiter.try_send(Ok(String::from_utf8_lossy(&line).into_owned()))),
+            Some((waiter, limit)) if self.skipping => {
+                drop(waiter.try_send(Err(Fault::HandshakeTooLong(limit))))
+            }
+            Some((waiter, _)) => {
+                drop(waiter.try_send(Ok(String::from_utf8_lossy(&line).into_owned())))
+            }
             None => sink.line(self.parser.parse(&line)),
         }
     }
@@ -206,7 +216,11 @@ impl Sink {
     fn warn(&mut self) {
         if self.warned.is_none_or(|last| self.refilled - last >= WARNING_PERIOD) {
             self.warned = Some(self.refilled);
-            log::warn!("plugin \"{}\" logs over {} lines a second: some are dropped", self.name, self.rate);
+            log::warn!(
+                "plugin \"{}\" logs over {} lines a second: some are dropped",
+                self.name,
+                self.rate
+            );
         }
     }
 }

@@ -35,7 +35,11 @@ impl RuntimeDir {
 
     /// Uses `wanted` if a handshake can name a socket under it, and else `name` in a short place.
     pub(crate) fn open(wanted: PathBuf, name: &str) -> Result<Self, StoreError> {
-        let fits = |dir: &PathBuf| dir.to_str().is_some_and(|dir| dir.len() + BELOW <= MAX_SOCKET_PATH && !dir.contains(['|', '\n']));
+        let fits = |dir: &PathBuf| {
+            dir.to_str().is_some_and(|dir| {
+                dir.len() + BELOW <= MAX_SOCKET_PATH && !dir.contains(['|', '\n'])
+            })
+        };
         let make = |dir: PathBuf| match files::private_dir(&dir) {
             Ok(()) => Ok(Self(dir)),
             Err(cause) => Err(StoreError::io(dir, cause)),
@@ -43,9 +47,13 @@ impl RuntimeDir {
         if fits(&wanted) {
             return make(wanted);
         }
-        let session = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let session =
+            std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|dir| dir.is_absolute());
         let places = [Some("/run".into()), session, Some("/dev/shm".into())].into_iter().flatten();
-        let found = places.map(|place: PathBuf| place.join(name)).filter(fits).find_map(|dir| make(dir).ok());
+        let found = places
+            .map(|place: PathBuf| place.join(name))
+            .filter(fits)
+            .find_map(|dir| make(dir).ok());
         let found = found.map_or_else(|| make(Path::new("/tmp").join(name)), Ok)?;
         log::debug!("a socket does not fit under {wanted:?}, so plugins use {:?}", found.0);
         Ok(found)
@@ -53,7 +61,10 @@ impl RuntimeDir {
 
     /// Makes a new launch's directory.
     pub(super) fn create(&self) -> Result<LaunchDir, StoreError> {
-        let unused = || Some(self.0.join(format!("{:08x}", crate::sys::random() as u32))).filter(|dir| !dir.exists());
+        let unused = || {
+            Some(self.0.join(format!("{:08x}", crate::sys::random() as u32)))
+                .filter(|dir| !dir.exists())
+        };
         let dir = LaunchDir(std::iter::repeat_with(unused).flatten().next().unwrap_or_default());
         // Someone may have cleared the directory that ours is in.
         let made = files::private_dir(&self.0).and_then(|()| files::private_dir(&dir.0));
@@ -68,7 +79,10 @@ impl RuntimeDir {
     pub(crate) fn launches(&self) -> Vec<LaunchDir> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let ours = |name: &[u8]| name.len() == 8 && name.iter().all(u8::is_ascii_hexdigit);
-        entries.filter(|entry| ours(entry.file_name().as_bytes())).map(|entry| LaunchDir(entry.path())).collect()
+        entries
+            .filter(|entry| ours(entry.file_name().as_bytes()))
+            .map(|entry| LaunchDir(entry.path()))
+            .collect()
     }
 
     /// Removes what no process needs any more: the directory itself, if that is everything.
@@ -138,7 +152,10 @@ impl LaunchDir {
         }
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
-        let refused = |path: &PathBuf| socket::listener(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        let refused = |path: &PathBuf| {
+            socket::listener(path)
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
         let dead = sockets.map(|entry| entry.path()).filter(refused);
         for path in dead.chain(self.output_files()).chain([self.0.join(PROCESS)]) {
             let _ = fs::remove_file(path);

@@ -25,22 +25,32 @@ pub(crate) fn scan(dir: &Path) -> Result<Option<Scan>, String> {
     };
     let mut paths = match list() {
         Ok((_, found)) if found.mode() & 0o002 != 0 => {
-            return Err(format!("anyone may write to the plugin directory {dir:?}, and so run code as this user: `chmod o-w` it"));
+            return Err(format!(
+                "anyone may write to the plugin directory {dir:?}, and so run code as this user: `chmod o-w` it"
+            ));
         }
         Ok((paths, _)) => paths,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(format!("the plugin directory {dir:?} cannot be listed ({error}): name a directory that this user may read")),
+        Err(error) => {
+            return Err(format!(
+                "the plugin directory {dir:?} cannot be listed ({error}): name a directory that this user may read"
+            ));
+        }
     };
     paths.sort();
     let mut scan = Scan::default();
     for path in paths {
         match examine(&path) {
-            Ok((label, stamp)) => scan.executables.push((label, Executable { path, args: Vec::new(), sha256: None, stamp })),
+            Ok((label, stamp)) => scan
+                .executables
+                .push((label, Executable { path, args: Vec::new(), sha256: None, stamp })),
             Err(reason) => scan.skipped.push((path, reason)),
         }
     }
     if scan.executables.len() > MAX_PLUGINS {
-        return Err(format!("the plugin directory {dir:?} has over {MAX_PLUGINS} executables: name one that holds only plugins"));
+        return Err(format!(
+            "the plugin directory {dir:?} has over {MAX_PLUGINS} executables: name one that holds only plugins"
+        ));
     }
     Ok(Some(scan))
 }

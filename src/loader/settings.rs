@@ -23,7 +23,14 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { handshake_line: 4 << 10, log_line: 64 << 10, log_rate: 1000, message: 8 << 20, schema_depth: 32, events_kept: 100 }
+        Self {
+            handshake_line: 4 << 10,
+            log_line: 64 << 10,
+            log_rate: 1000,
+            message: 8 << 20,
+            schema_depth: 32,
+            events_kept: 100,
+        }
     }
 }
 
@@ -39,7 +46,9 @@ impl Limits {
             ("events_kept", self.events_kept, most),
         ];
         match fields.into_iter().find(|(_, value, most)| !(1..=*most).contains(value)) {
-            Some((name, value, most)) => Err(format!("the limit {name} is {value}: set it from 1 to {most}")),
+            Some((name, value, most)) => {
+                Err(format!("the limit {name} is {value}: set it from 1 to {most}"))
+            }
             None => Ok(()),
         }
     }
@@ -108,8 +117,12 @@ impl Timing {
             ("stable_after", self.stable_after),
         ];
         match fields.into_iter().find(|(_, value)| !allowed.contains(value)) {
-            Some((name, value)) => Err(format!("the timing {name} is {value:?}: set it from 1ms to 8760h")),
-            None if self.backoff_initial > self.backoff_max => Err("backoff_initial is above backoff_max: lower it".into()),
+            Some((name, value)) => {
+                Err(format!("the timing {name} is {value:?}: set it from 1ms to 8760h"))
+            }
+            None if self.backoff_initial > self.backoff_max => {
+                Err("backoff_initial is above backoff_max: lower it".into())
+            }
             None => Ok(()),
         }
     }

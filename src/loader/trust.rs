@@ -25,7 +25,9 @@ pub(super) fn check(executable: &Executable) -> Result<Stamp, Fault> {
     }
     if let Some(pinned) = &executable.sha256 {
         let mut hasher = Sha256::new();
-        File::open(&path).and_then(|mut file| io::copy(&mut file, &mut hasher)).map_err(unreadable)?;
+        File::open(&path)
+            .and_then(|mut file| io::copy(&mut file, &mut hasher))
+            .map_err(unreadable)?;
         let found = format!("{:x}", hasher.finalize());
         if !found.eq_ignore_ascii_case(pinned) {
             return Err(Fault::WrongDigest { path, found, pinned: pinned.clone() });

@@ -23,7 +23,11 @@ impl Backoff {
 
     /// The wait after a failure.
     pub(super) fn failed(&mut self) -> Duration {
-        if self.working_since.take().is_some_and(|since| since.elapsed() >= self.timing.stable_after) {
+        if self
+            .working_since
+            .take()
+            .is_some_and(|since| since.elapsed() >= self.timing.stable_after)
+        {
             self.next = self.timing.backoff_initial;
         }
         let full = self.next;
@@ -39,7 +43,11 @@ mod tests {
     #[test]
     fn doubles_to_its_cap_and_resets_only_after_a_stable_run() {
         let seconds = Duration::from_secs;
-        let mut backoff = Backoff::new(&Timing { backoff_initial: seconds(4), backoff_max: seconds(16), ..Timing::default() });
+        let mut backoff = Backoff::new(&Timing {
+            backoff_initial: seconds(4),
+            backoff_max: seconds(16),
+            ..Timing::default()
+        });
         for full in [4, 8, 16, 16].map(seconds) {
             backoff.works();
             assert!((full / 2..=full).contains(&backoff.failed()));

@@ -27,17 +27,27 @@ pub(super) fn run(
     let health = Health { connection, timing, due: after(timing.health_interval), asked: None };
     if is_driver {
         let driver = RemoteDriver::new(connection.clone());
-        let mut events = Side::new("task events", timing, || driver.task_events(), |reporter, event| reporter.task_event(&event));
+        let mut events = Side::new(
+            "task events",
+            timing,
+            || driver.task_events(),
+            |reporter, event| reporter.task_event(&event),
+        );
         // Events have no replay, so their stream opens before anyone can start a task.
         events.open();
         reporter.serve(Service { calls: Calls::Driver(Arc::new(driver.clone())), process });
         let reports = driver.fingerprints();
-        Session { child, reporter, health, reports, side: events }.run(|report| Reported::Driver(report.into()))
+        Session { child, reporter, health, reports, side: events }
+            .run(|report| Reported::Driver(report.into()))
     } else {
         let device = RemoteDevice(connection.clone());
-        let stats = Side::new("stats", timing, || device.stats(timing.stats_interval), Reporter::stats);
+        let stats =
+            Side::new("stats", timing, || device.stats(timing.stats_interval), Reporter::stats);
         let caller = RemoteDevice(connection.clone());
-        reporter.serve(Service { calls: Calls::Device(Arc::new(move |ids| caller.reserve(ids))), process });
+        reporter.serve(Service {
+            calls: Calls::Device(Arc::new(move |ids| caller.reserve(ids))),
+            process,
+        });
         let reports = device.fingerprints();
         Session { child, reporter, health, reports, side: stats }.run(Reported::Devices)
     }
@@ -83,7 +93,11 @@ impl<R, S> Session<'_, R, S> {
 }
 
 pub(super) fn fingerprint_fault(error: PluginError) -> Fault {
-    if error.kind() == ErrorKind::Disabled { Fault::Disabled } else { Fault::call("Fingerprint")(error) }
+    if error.kind() == ErrorKind::Disabled {
+        Fault::Disabled
+    } else {
+        Fault::call("Fingerprint")(error)
+    }
 }
 
 /// The stream beside the fingerprints: stats or task events. Its failure costs only itself.
@@ -98,9 +112,22 @@ struct Side<'a, S> {
 }
 
 impl<'a, S> Side<'a, S> {
-    fn new(what: &'static str, timing: &Timing, start: impl Fn() -> Stream<S> + 'a, deliver: fn(&Reporter, S)) -> Self {
+    fn new(
+        what: &'static str,
+        timing: &Timing,
+        start: impl Fn() -> Stream<S> + 'a,
+        deliver: fn(&Reporter, S),
+    ) -> Self {
         let backoff = Backoff::new(timing);
-        Self { what, start: Box::new(start), deliver, stream: None, opened: false, reopen: never(), backoff }
+        Self {
+            what,
+            start: Box::new(start),
+            deliver,
+            stream: None,
+            opened: false,
+            reopen: never(),
+            backoff,
+        }
     }
 
     fn open(&mut self) {
@@ -123,9 +150,14 @@ impl<'a, S> Side<'a, S> {
             Err(error) if error.kind() == ErrorKind::NotSupported => return,
             // If it has died, that is reported once, and not here.
             Err(error) if error.kind() != ErrorKind::Unavailable => {
-                log::warn!("the {} of plugin {name:?} have failed, and are opened again: {error}", self.what);
+                log::warn!(
+                    "the {} of plugin {name:?} have failed, and are opened again: {error}",
+                    self.what
+                );
             }
-            _ => log::debug!("the {} of plugin {name:?} have ended, and are opened again", self.what),
+            _ => {
+                log::debug!("the {} of plugin {name:?} have ended, and are opened again", self.what)
+            }
         }
         self.reopen = after(self.backoff.failed());
     }
@@ -141,7 +173,8 @@ struct Health<'a> {
 
 impl Health<'_> {
     fn ask(&mut self) {
-        (self.asked, self.due) = (Some((self.connection.health(self.timing.health_timeout), Instant::now())), never());
+        (self.asked, self.due) =
+            (Some((self.connection.health(self.timing.health_timeout), Instant::now())), never());
     }
 
     fn channel(&self) -> Receiver<Item> {

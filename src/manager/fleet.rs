@@ -76,7 +76,11 @@ pub(crate) struct Trial {
 }
 
 impl Fleet {
-    pub(crate) fn new(loader: Arc<Loader>, registry: Arc<Registry>, batcher: Sender<Message>) -> Self {
+    pub(crate) fn new(
+        loader: Arc<Loader>,
+        registry: Arc<Registry>,
+        batcher: Sender<Message>,
+    ) -> Self {
         Self { loader, registry, batcher, running: BTreeMap::new(), issued: 0 }
     }
 
@@ -86,15 +90,23 @@ impl Fleet {
     }
 
     /// Loads each of `candidates` that is not running already as it should.
-    pub(crate) fn prepare(&mut self, candidates: Vec<Candidate>, records: Vec<PluginRecord>, patience: Patience) -> io::Result<Trial> {
+    pub(crate) fn prepare(
+        &mut self,
+        candidates: Vec<Candidate>,
+        records: Vec<PluginRecord>,
+        patience: Patience,
+    ) -> io::Result<Trial> {
         let mut records = self.dismiss_unwanted(&candidates, records);
         let (gate, closed) = Cancel::new();
         let (sender, answers) = unbounded();
-        let mut trial = Trial { handles: Vec::new(), prepared: BTreeMap::new(), kept: Vec::new(), gate };
+        let mut trial =
+            Trial { handles: Vec::new(), prepared: BTreeMap::new(), kept: Vec::new(), gate };
         for candidate in candidates {
             let key = candidate.key();
             let old = self.running.get(&key);
-            if old.is_some_and(|old| old.candidate.same_as(&candidate) && !self.registry.has_failed(old.serial)) {
+            if old.is_some_and(|old| {
+                old.candidate.same_as(&candidate) && !self.registry.has_failed(old.serial)
+            }) {
                 trial.kept.push(key);
                 continue;
             }
@@ -112,8 +124,13 @@ impl Fleet {
     }
 
     /// Stops the recorded plugins that no candidate takes over, side by side, and gives the rest by key.
-    fn dismiss_unwanted(&self, candidates: &[Candidate], records: Vec<PluginRecord>) -> BTreeMap<String, PluginRecord> {
-        let mut wanted: BTreeMap<_, _> = candidates.iter().map(|candidate| (candidate.key(), None)).collect();
+    fn dismiss_unwanted(
+        &self,
+        candidates: &[Candidate],
+        records: Vec<PluginRecord>,
+    ) -> BTreeMap<String, PluginRecord> {
+        let mut wanted: BTreeMap<_, _> =
+            candidates.iter().map(|candidate| (candidate.key(), None)).collect();
         std::thread::scope(|scope| {
             for record in records {
                 if let Some(free @ None) = wanted.get_mut(&record.candidate) {
@@ -130,7 +147,13 @@ impl Fleet {
         wanted.into_iter().filter_map(|(key, record)| Some((key, record?))).collect()
     }
 
-    fn spawn(&mut self, candidate: Candidate, recorded: Option<PluginRecord>, prepared: Sender<Prepared>, gate: Cancel) -> io::Result<Handle> {
+    fn spawn(
+        &mut self,
+        candidate: Candidate,
+        recorded: Option<PluginRecord>,
+        prepared: Sender<Prepared>,
+        gate: Cancel,
+    ) -> io::Result<Handle> {
         let serial = self.issued;
         self.issued += 1;
         let slot = self.running.get(&candidate.key()).map_or(Slot(serial), |old| old.slot);
@@ -149,22 +172,35 @@ impl Fleet {
             down: false,
         };
         let detach = Arc::<AtomicBool>::default();
-        let instance = Instance { loader: self.loader.clone(), candidate: candidate.clone(), reporter, detach: detach.clone() };
-        let thread = Thread::spawn(&format!("plugin-{}", candidate.label), move || instance.live(recorded, prepared, gate))?;
+        let instance = Instance {
+            loader: self.loader.clone(),
+            candidate: candidate.clone(),
+            reporter,
+            detach: detach.clone(),
+        };
+        let thread = Thread::spawn(&format!("plugin-{}", candidate.label), move || {
+            instance.live(recorded, prepared, gate)
+        })?;
         Ok(Handle { serial, slot, candidate, bell, detach, canceller, thread })
     }
 
     fn collect(&self, trial: &mut Trial, answers: &Receiver<Prepared>, patience: Patience) {
         let timing = &self.loader.timing;
         // Only an in-process plugin can take longer than this.
-        let longest = timing.handshake + timing.health_timeout + 4 * timing.call + 4 * timing.stop_grace;
+        let longest =
+            timing.handshake + timing.health_timeout + 4 * timing.call + 4 * timing.stop_grace;
         let lull = |handle: &Handle| match &handle.candidate.config {
             // A running plugin is not given up for one that has yet to take its config.
-            _ if patience == Patience::Full || self.running.contains_key(&handle.candidate.key()) => longest,
+            _ if patience == Patience::Full
+                || self.running.contains_key(&handle.candidate.key()) =>
+            {
+                longest
+            }
             Some(config) if !config.is_empty() => LULL_WITH_CONFIG,
             _ => LULL,
         };
-        let mut awaited: BTreeMap<_, _> = trial.handles.iter().map(|handle| (handle.serial, lull(handle))).collect();
+        let mut awaited: BTreeMap<_, _> =
+            trial.handles.iter().map(|handle| (handle.serial, lull(handle))).collect();
         while let Some(&lull) = awaited.values().max() {
             let deadline = match patience {
                 Patience::Until(limit) if lull < longest => limit.min(Instant::now() + lull),
@@ -190,18 +226,29 @@ impl Fleet {
 
     /// Stops the instances that the trial does not keep, and lets the trial's own run.
     pub(crate) fn commit(&mut self, trial: Trial, filter: DriverFilter) {
-        let old: Vec<_> = self.running.extract_if(.., |key, _| !trial.kept.contains(key)).map(|(_, handle)| handle).collect();
-        let vacated = old.iter().map(|old| old.slot).filter(|slot| trial.handles.iter().all(|new| new.slot != *slot));
+        let old: Vec<_> = self
+            .running
+            .extract_if(.., |key, _| !trial.kept.contains(key))
+            .map(|(_, handle)| handle)
+            .collect();
+        let vacated = old
+            .iter()
+            .map(|old| old.slot)
+            .filter(|slot| trial.handles.iter().all(|new| new.slot != *slot));
         let vacated: Vec<_> = vacated.collect();
         // Before the old ones leave, so that no caller finds a name missing in between.
         self.register(&trial, filter);
         self.end(old, Ending::Stop);
-        let slow = trial.handles.iter().filter(|handle| !trial.prepared.contains_key(&handle.serial));
-        let arrivals = slow.map(|handle| (handle.slot, Change::Status(starting(&handle.candidate))));
-        for (slot, change) in vacated.into_iter().map(|slot| (slot, Change::Remove)).chain(arrivals) {
+        let slow =
+            trial.handles.iter().filter(|handle| !trial.prepared.contains_key(&handle.serial));
+        let arrivals =
+            slow.map(|handle| (handle.slot, Change::Status(starting(&handle.candidate))));
+        for (slot, change) in vacated.into_iter().map(|slot| (slot, Change::Remove)).chain(arrivals)
+        {
             let _ = self.batcher.send((slot, vec![change]));
         }
-        self.running.extend(trial.handles.into_iter().map(|handle| (handle.candidate.key(), handle)));
+        self.running
+            .extend(trial.handles.into_iter().map(|handle| (handle.candidate.key(), handle)));
         drop(trial.gate);
     }
 
@@ -238,9 +285,14 @@ impl Trial {
     pub(crate) fn config_errors(&self) -> Vec<ConfigError> {
         let entries = || self.prepared.values().filter_map(|prepared| prepared.entry.as_ref());
         let shadowed = |prepared: &Prepared| {
-            prepared.entry.as_ref().is_some_and(|own| entries().any(|other| other.id() == own.id() && other.rank() > own.rank()))
+            prepared.entry.as_ref().is_some_and(|own| {
+                entries().any(|other| other.id() == own.id() && other.rank() > own.rank())
+            })
         };
-        self.prepared.values().filter_map(|prepared| prepared.config_error.clone().filter(|_| !shadowed(prepared))).collect()
+        self.prepared
+            .values()
+            .filter_map(|prepared| prepared.config_error.clone().filter(|_| !shadowed(prepared)))
+            .collect()
     }
 }
 

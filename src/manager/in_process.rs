@@ -15,9 +15,14 @@ use crate::model::Reported;
 use crate::plugin::{GuardedDriver, Instance, PluginError, Refresh, Schedule, checked_groups};
 
 /// Runs until the plugin fails, or the instance is interrupted.
-pub(super) fn run(local: &Local, timing: &Timing, reporter: &mut Reporter) -> Result<Infallible, Fault> {
+pub(super) fn run(
+    local: &Local,
+    timing: &Timing,
+    reporter: &mut Reporter,
+) -> Result<Infallible, Fault> {
     let Local { instance, guard, .. } = local;
-    let mut schedule = Schedule::new(guard.call(|| Ok(refresh(instance))).map_err(fingerprint_fault)?);
+    let mut schedule =
+        Schedule::new(guard.call(|| Ok(refresh(instance))).map_err(fingerprint_fault)?);
     let (mut stats_due, mut backoff) = (None, Backoff::new(timing));
     // A plugin that keeps no context emits no events.
     let mut events = local.events.clone();
@@ -61,13 +66,20 @@ fn fingerprint(instance: &Instance) -> Result<Reported, PluginError> {
 fn calls(local: &Local) -> Calls {
     let guard = local.guard.clone();
     match local.instance.clone() {
-        Instance::Device(device) => Calls::Device(Arc::new(move |ids| guard.call(|| device.reserve(ids)))),
+        Instance::Device(device) => {
+            Calls::Device(Arc::new(move |ids| guard.call(|| device.reserve(ids))))
+        }
         Instance::Driver(driver) => Calls::Driver(Arc::new(GuardedDriver::new(driver, guard))),
     }
 }
 
 /// Asks a device plugin for its stats, and says when to ask again.
-fn take_stats(local: &Local, timing: &Timing, backoff: &mut Backoff, reporter: &Reporter) -> Receiver<Instant> {
+fn take_stats(
+    local: &Local,
+    timing: &Timing,
+    backoff: &mut Backoff,
+    reporter: &Reporter,
+) -> Receiver<Instant> {
     let Instance::Device(device) = &local.instance else { return never() };
     match local.guard.call(|| device.stats()) {
         Ok(groups) => {
@@ -76,7 +88,10 @@ fn take_stats(local: &Local, timing: &Timing, backoff: &mut Backoff, reporter: &
             after(timing.stats_interval)
         }
         Err(error) => {
-            log::warn!("the stats of plugin {:?} have failed, and are asked for again: {error}", reporter.status.name);
+            log::warn!(
+                "the stats of plugin {:?} have failed, and are asked for again: {error}",
+                reporter.status.name
+            );
             after(backoff.failed())
         }
     }

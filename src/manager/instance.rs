@@ -41,7 +41,12 @@ enum Next {
 
 impl Instance {
     /// The thread's whole life.
-    pub(super) fn live(mut self, recorded: Option<PluginRecord>, prepared: Sender<Prepared>, gate: Cancel) {
+    pub(super) fn live(
+        mut self,
+        recorded: Option<PluginRecord>,
+        prepared: Sender<Prepared>,
+        gate: Cancel,
+    ) {
         let mut loaded = self.load(recorded);
         let _ = prepared.send(self.prepared(loaded.as_ref().err()));
         drop(prepared);
@@ -64,12 +69,18 @@ impl Instance {
 
     fn prepared(&self, failure: Option<&Failure>) -> Prepared {
         let Reporter { serial, entry, status, .. } = &self.reporter;
-        let mut status = entry.as_ref().map_or_else(|| status.clone(), |it| PluginStatus::starting(&it.info.name, Some(it.info.kind)));
+        let mut status = entry.as_ref().map_or_else(
+            || status.clone(),
+            |it| PluginStatus::starting(&it.info.name, Some(it.info.kind)),
+        );
         let mut config_error = None;
         if let Some(failure) = failure {
-            (status.state, status.last_error) = (state_after(&failure.fault), Some(failure.to_string()));
+            (status.state, status.last_error) =
+                (state_after(&failure.fault), Some(failure.to_string()));
             // With no block, the user has said nothing wrong, and the plugin fails alone.
-            if let (Fault::Config(error) | Fault::Refused(error), Some(_)) = (&failure.fault, &self.candidate.config) {
+            if let (Fault::Config(error) | Fault::Refused(error), Some(_)) =
+                (&failure.fault, &self.candidate.config)
+            {
                 config_error = Some(error.clone());
             }
         }
@@ -79,10 +90,16 @@ impl Instance {
     /// Uses a configured plugin until it fails or is no longer wanted. It is stopped on return.
     fn run(&mut self, mut link: Link, gate: &Cancel) -> Next {
         let Err(fault) = self.admit(&mut link, gate).and_then(|()| match &mut link {
-            Link::External { child, connection, record } => {
-                external::run(child, connection, record.driver, &self.loader.timing, &mut self.reporter)
+            Link::External { child, connection, record } => external::run(
+                child,
+                connection,
+                record.driver,
+                &self.loader.timing,
+                &mut self.reporter,
+            ),
+            Link::InProcess(local) => {
+                in_process::run(local, &self.loader.timing, &mut self.reporter)
             }
-            Link::InProcess(local) => in_process::run(local, &self.loader.timing, &mut self.reporter),
         });
         self.reporter.withdraw();
         if self.reporter.stop.is_cancelled() {
@@ -130,7 +147,9 @@ impl Instance {
         match state {
             PluginState::Restarting => {
                 let pause = self.reporter.backoff.failed();
-                log::warn!("plugin {name:?} has failed, and is started again in {pause:.1?}: {failure}");
+                log::warn!(
+                    "plugin {name:?} has failed, and is started again in {pause:.1?}: {failure}"
+                );
                 return Next::Load(after(pause));
             }
             PluginState::Disabled => log::info!("plugin {name:?} has declared itself disabled"),

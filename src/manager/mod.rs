@@ -12,5 +12,5 @@ mod reporter;
 pub use error::DispenseError;
 pub(crate) use fleet::{Ending, Fleet, Patience};
 pub(crate) use registry::{DriverFilter, Registry};
-pub use reporter::TaskEventHandler;
 pub(crate) use reporter::TaskEventFactory;
+pub use reporter::TaskEventHandler;

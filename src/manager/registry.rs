@@ -24,7 +24,8 @@ pub(crate) struct DriverFilter {
 impl DriverFilter {
     fn excludes(&self, (kind, name): (PluginKind, &str)) -> bool {
         let has = |list: &[String]| list.iter().any(|listed| listed == name);
-        kind == PluginKind::Driver && (has(&self.deny) || !self.allow.is_empty() && !has(&self.allow))
+        kind == PluginKind::Driver
+            && (has(&self.deny) || !self.allow.is_empty() && !has(&self.allow))
     }
 }
 
@@ -109,7 +110,9 @@ impl State {
 
     /// Lets go of the name, and tells whoever else wants it.
     fn release(&mut self, serial: u64) {
-        let Some(member) = self.members.get_mut(&serial).filter(|member| member.holding) else { return };
+        let Some(member) = self.members.get_mut(&serial).filter(|member| member.holding) else {
+            return;
+        };
         member.holding = false;
         if let Some(entry) = member.entry.clone() {
             self.ring(|other| other.is(entry.id()));
@@ -159,9 +162,17 @@ impl Registry {
         if let Some((chosen, Member { entry: Some(winner), .. })) = state.chosen(entry.id())
             && chosen != serial
         {
-            return Verdict::StandDown(format!("{} is used in place of {}", winner.origin(), entry.origin()));
+            return Verdict::StandDown(format!(
+                "{} is used in place of {}",
+                winner.origin(),
+                entry.origin()
+            ));
         }
-        if state.members.iter().any(|(other, member)| *other != serial && member.holding && member.is(entry.id())) {
+        if state
+            .members
+            .iter()
+            .any(|(other, member)| *other != serial && member.holding && member.is(entry.id()))
+        {
             state.ring(|member| member.holding && member.is(entry.id()));
             return Verdict::Wait;
         }
@@ -175,7 +186,10 @@ impl Registry {
     }
 
     pub(super) fn has_failed(&self, serial: u64) -> bool {
-        lock(&self.state).members.get(&serial).is_some_and(|member| member.status.state == PluginState::Failed)
+        lock(&self.state)
+            .members
+            .get(&serial)
+            .is_some_and(|member| member.status.state == PluginState::Failed)
     }
 
     /// The plugins that have said what they are, and those that are down.
@@ -184,12 +198,18 @@ impl Registry {
         let (mut plugins, mut failed) = (Vec::new(), Vec::new());
         for (serial, member) in &state.members {
             let standing = match &member.entry {
-                Some(entry) if state.chosen(entry.id()).is_some_and(|(chosen, _)| chosen != *serial) => Standing::Shadowed,
+                Some(entry)
+                    if state.chosen(entry.id()).is_some_and(|(chosen, _)| chosen != *serial) =>
+                {
+                    Standing::Shadowed
+                }
                 Some(entry) if state.filter.excludes(entry.id()) => Standing::Denied,
                 _ => Standing::Chosen,
             };
             plugins.extend(member.entry.clone().map(|entry| CatalogEntry { standing, ..entry }));
-            if standing == Standing::Chosen && matches!(member.status.state, PluginState::Restarting | PluginState::Failed) {
+            if standing == Standing::Chosen
+                && matches!(member.status.state, PluginState::Restarting | PluginState::Failed)
+            {
                 failed.push(member.status.clone());
             }
         }
@@ -198,10 +218,20 @@ impl Registry {
     }
 
     /// The running driver of that name. It waits for at most `timeout` for a start or a restart.
-    pub(crate) fn driver(&self, name: &str, timeout: Duration) -> Result<Arc<dyn Driver>, DispenseError> {
+    pub(crate) fn driver(
+        &self,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<Arc<dyn Driver>, DispenseError> {
         let not_found = || {
-            let chosen = self.catalog().0.into_iter().filter(|it| (it.info.kind, it.standing) == (PluginKind::Driver, Standing::Chosen));
-            DispenseError::DriverNotFound { name: name.to_owned(), known: chosen.map(|entry| entry.info.name).collect() }
+            let chosen =
+                self.catalog().0.into_iter().filter(|it| {
+                    (it.info.kind, it.standing) == (PluginKind::Driver, Standing::Chosen)
+                });
+            DispenseError::DriverNotFound {
+                name: name.to_owned(),
+                known: chosen.map(|entry| entry.info.name).collect(),
+            }
         };
         match self.service((PluginKind::Driver, name), timeout)? {
             Some(Service { calls: Calls::Driver(driver), process }) => {
@@ -213,21 +243,40 @@ impl Registry {
     }
 
     /// Reserves devices through the device plugin of that name, on the caller's thread.
-    pub(crate) fn reserve(&self, plugin: &str, ids: &[String], timeout: Duration) -> Result<Reservation, DispenseError> {
+    pub(crate) fn reserve(
+        &self,
+        plugin: &str,
+        ids: &[String],
+        timeout: Duration,
+    ) -> Result<Reservation, DispenseError> {
         let service = self.service((PluginKind::Device, plugin), timeout)?;
         let plugin = plugin.to_owned();
         match service {
-            Some(Service { calls: Calls::Device(reserve), .. }) => reserve(ids).map_err(|source| DispenseError::Plugin { plugin, source }),
+            Some(Service { calls: Calls::Device(reserve), .. }) => {
+                reserve(ids).map_err(|source| DispenseError::Plugin { plugin, source })
+            }
             _ => Err(DispenseError::NotRunning { plugin, reason: "it has been removed".into() }),
         }
     }
 
-    fn service(&self, id: (PluginKind, &str), timeout: Duration) -> Result<Option<Service>, DispenseError> {
+    fn service(
+        &self,
+        id: (PluginKind, &str),
+        timeout: Duration,
+    ) -> Result<Option<Service>, DispenseError> {
         // A caller may hear of a death before the instance thread does.
-        let live = |member: &Member| member.service.clone().filter(|it| !it.process.as_ref().is_some_and(|(process, _)| process.has_exited()));
+        let live = |member: &Member| {
+            member
+                .service
+                .clone()
+                .filter(|it| !it.process.as_ref().is_some_and(|(process, _)| process.has_exited()))
+        };
         let state = self.wait(timeout, |state| match state.chosen(id) {
             Some(_) if state.filter.excludes(id) => true,
-            Some((_, member)) => live(member).is_some() || matches!(member.status.state, PluginState::Failed | PluginState::Disabled),
+            Some((_, member)) => {
+                live(member).is_some()
+                    || matches!(member.status.state, PluginState::Failed | PluginState::Disabled)
+            }
             None => !state.members.values().any(Member::is_unknown),
         });
         let Some((_, member)) = state.chosen(id) else { return Ok(None) };
@@ -236,14 +285,21 @@ impl Registry {
         }
         let PluginStatus { state, last_error, .. } = &member.status;
         let reason = || last_error.clone().unwrap_or_else(|| format!("it is {state}"));
-        live(member).map(Some).ok_or_else(|| DispenseError::NotRunning { plugin: id.1.to_owned(), reason: reason() })
+        live(member)
+            .map(Some)
+            .ok_or_else(|| DispenseError::NotRunning { plugin: id.1.to_owned(), reason: reason() })
     }
 
     /// The latest statistics, after waiting for at most `timeout` for the first of each of `plugins`.
     pub(crate) fn stats(&self, plugins: &[&str], timeout: Duration) -> Vec<DeviceGroupStats> {
-        let owes = |member: &Member| member.service.is_some() && member.stats.is_none() && plugins.iter().any(|name| member.is((PluginKind::Device, name)));
+        let owes = |member: &Member| {
+            member.service.is_some()
+                && member.stats.is_none()
+                && plugins.iter().any(|name| member.is((PluginKind::Device, name)))
+        };
         let state = self.wait(timeout, |state| !state.members.values().any(owes));
-        let latest: Vec<_> = state.members.values().filter_map(|member| member.stats.clone()).collect();
+        let latest: Vec<_> =
+            state.members.values().filter_map(|member| member.stats.clone()).collect();
         drop(state);
         let mut groups = latest.concat();
         groups.sort_by_cached_key(DeviceGroupStats::id);
@@ -251,7 +307,8 @@ impl Registry {
     }
 
     fn wait(&self, timeout: Duration, done: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !done(state));
+        let waited =
+            self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !done(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 }

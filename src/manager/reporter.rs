@@ -16,7 +16,8 @@ use crate::sys::thread::lock;
 pub type TaskEventHandler = Arc<dyn Fn(&TaskEvent) + Send + Sync>;
 
 /// Gives the handler for an allocation id and a task name, if that task has one.
-pub(crate) type TaskEventFactory = Arc<dyn Fn(&str, &str) -> Option<TaskEventHandler> + Send + Sync>;
+pub(crate) type TaskEventFactory =
+    Arc<dyn Fn(&str, &str) -> Option<TaskEventHandler> + Send + Sync>;
 
 pub(super) struct Reporter {
     pub(super) serial: u64,
@@ -54,7 +55,9 @@ impl Reporter {
     /// Takes the plugin away from callers.
     pub(super) fn withdraw(&self) {
         let mut withdrawn = None;
-        self.registry.update(self.serial, |member| withdrawn = Some((member.service.take(), member.stats.take())));
+        self.registry.update(self.serial, |member| {
+            withdrawn = Some((member.service.take(), member.stats.take()))
+        });
     }
 
     pub(super) fn report(&mut self, reports: impl IntoIterator<Item = Reported>) {
@@ -97,12 +100,16 @@ impl Reporter {
     pub(super) fn task_event(&self, event: &TaskEvent) {
         let factories = lock(&self.registry.task_events).clone();
         let handled = Guard::new().call(|| {
-            let handlers = factories.iter().filter_map(|factory| factory(&event.alloc_id, &event.task_name));
+            let handlers =
+                factories.iter().filter_map(|factory| factory(&event.alloc_id, &event.task_name));
             handlers.for_each(|handler| handler(event));
             Ok(())
         });
         if handled.is_err() {
-            log::error!("the handler of an event of task {:?} has panicked", shorten(&event.task_name, 200));
+            log::error!(
+                "the handler of an event of task {:?} has panicked",
+                shorten(&event.task_name, 200)
+            );
         }
     }
 

@@ -26,7 +26,9 @@ pub trait DevicePlugin: Send + Sync {
 }
 
 /// A Rust plugin's fingerprint as a host would take it off the wire: valid, and sorted.
-pub(crate) fn checked_groups(mut groups: Vec<DeviceGroup>) -> Result<Vec<DeviceGroup>, PluginError> {
+pub(crate) fn checked_groups(
+    mut groups: Vec<DeviceGroup>,
+) -> Result<Vec<DeviceGroup>, PluginError> {
     groups.iter().try_for_each(DeviceGroup::validate).map_err(PluginError::other)?;
     DeviceGroup::sort(&mut groups);
     Ok(groups)

@@ -14,7 +14,10 @@ pub struct MemoryStore {
 
 impl StateStore for MemoryStore {
     fn put(&self, kind: &str, key: &str, value: &[u8]) -> Result<(), StoreError> {
-        lock(&self.kinds).entry(kind.to_owned()).or_default().insert(key.to_owned(), value.to_vec());
+        lock(&self.kinds)
+            .entry(kind.to_owned())
+            .or_default()
+            .insert(key.to_owned(), value.to_vec());
         Ok(())
     }
 

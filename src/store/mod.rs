@@ -32,7 +32,9 @@ type Cause = Box<dyn Error + Send + Sync>;
 #[non_exhaustive]
 #[allow(missing_docs)] // Each message documents its variant.
 pub enum StoreError {
-    #[error("the state in {path:?} has format {found}, and this hostler reads up to {supported}: upgrade hostler, or use another data directory")]
+    #[error(
+        "the state in {path:?} has format {found}, and this hostler reads up to {supported}: upgrade hostler, or use another data directory"
+    )]
     #[non_exhaustive]
     Newer { path: PathBuf, found: u32, supported: u32 },
     #[error("the disk that holds {path:?} is full: free some space")]
@@ -68,7 +70,8 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
     const KIND: &'static str;
 
     fn save(&self, store: &dyn StateStore, key: &str) -> Result<(), StoreError> {
-        let value = rmp_serde::to_vec_named(self).map_err(|cause| StoreError::Other(cause.into()))?;
+        let value =
+            rmp_serde::to_vec_named(self).map_err(|cause| StoreError::Other(cause.into()))?;
         store.put(Self::KIND, key, &value)
     }
 
@@ -83,7 +86,10 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
             match rmp_serde::from_slice(&value) {
                 Ok(record) => records.push((key, record)),
                 Err(cause) => {
-                    log::warn!("the {} record {key:?} cannot be decoded, and is set aside: {cause}", Self::KIND);
+                    log::warn!(
+                        "the {} record {key:?} cannot be decoded, and is set aside: {cause}",
+                        Self::KIND
+                    );
                     let kept = store.put("damaged", &format!("{}/{key}", Self::KIND), &value);
                     if let Err(error) = kept.and_then(|()| Self::remove(store, &key)) {
                         log::warn!("{error}");

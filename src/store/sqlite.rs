@@ -67,19 +67,26 @@ impl SqliteStore {
         let mut connected = attempt()?;
         if let Err(Refusal::Damaged(why)) = &connected {
             let kept = set_aside(path).map_err(|cause| StoreError::io(path, cause))?;
-            log::error!("the state in {path:?} is damaged ({why}): it is kept as {kept:?}, and the host starts with none");
+            log::error!(
+                "the state in {path:?} is damaged ({why}): it is kept as {kept:?}, and the host starts with none"
+            );
             connected = attempt()?;
         }
         let path = path.to_owned();
         match connected {
             Ok(connection) => Ok(Self { path, connection: Mutex::new(connection) }),
-            Err(Refusal::Newer(found)) => Err(StoreError::Newer { path, found, supported: migrations.len() as u32 }),
+            Err(Refusal::Newer(found)) => {
+                Err(StoreError::Newer { path, found, supported: migrations.len() as u32 })
+            }
             Err(Refusal::Damaged(why)) => Err(StoreError::File { path, source: why.into() }),
             Err(Refusal::Sqlite(cause)) => Err(explain(&path, cause)),
         }
     }
 
-    fn run<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+    fn run<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
         query(&lock(&self.connection)).map_err(|cause| explain(&self.path, cause))
     }
 }
@@ -101,7 +108,9 @@ fn connect(path: &Path, migrations: &[&str]) -> Result<Connection, Refusal> {
     }
     // One sync for each write, and none while idle. Task handles hold secrets, so what is
     // removed is overwritten.
-    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST")?;
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST",
+    )?;
     if !missing.is_empty() {
         let transaction = connection.transaction()?;
         missing.iter().try_for_each(|step| transaction.execute_batch(step))?;
@@ -139,7 +148,9 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
 fn explain(path: &Path, cause: rusqlite::Error) -> StoreError {
     // SQLite reports some of these as plain I/O errors, so ask the disk too.
     let disk = rustix::fs::statvfs(path).ok();
-    let read_only = disk.as_ref().is_some_and(|disk| disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY));
+    let read_only = disk
+        .as_ref()
+        .is_some_and(|disk| disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY));
     let (code, path, source) = (cause.sqlite_error_code(), path.to_owned(), cause.into());
     if code == Some(ErrorCode::ReadOnly) || read_only {
         StoreError::ReadOnly { path, source }
@@ -162,6 +173,10 @@ impl StateStore for SqliteStore {
     }
 
     fn list(&self, kind: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        self.run(|db| db.prepare_cached(LIST)?.query_map([kind], |row| Ok((row.get(0)?, row.get(1)?)))?.collect())
+        self.run(|db| {
+            db.prepare_cached(LIST)?
+                .query_map([kind], |row| Ok((row.get(0)?, row.get(1)?)))?
+                .collect()
+        })
     }
 }

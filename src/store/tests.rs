@@ -60,12 +60,17 @@ fn a_file_is_private_migrates_and_is_refused_untouched_when_newer() {
     }
     drop(store);
 
-    let later = SqliteStore::open_with(&path, &["not run again", "UPDATE records SET key = 'moved'"]).unwrap();
+    let later =
+        SqliteStore::open_with(&path, &["not run again", "UPDATE records SET key = 'moved'"])
+            .unwrap();
     assert_eq!(later.list("a").unwrap(), pairs(&[("moved", b"v")]));
     drop(later);
 
     let before = fs::read(&path).unwrap();
-    assert!(matches!(SqliteStore::open(&path), Err(StoreError::Newer { found: 2, supported: 1, .. })));
+    assert!(matches!(
+        SqliteStore::open(&path),
+        Err(StoreError::Newer { found: 2, supported: 1, .. })
+    ));
     assert_eq!(fs::read(&path).unwrap(), before);
 }
 
@@ -77,17 +82,22 @@ fn a_damaged_file_is_kept_beside_a_new_one() {
     let mut scribbled = fs::read(&path).unwrap();
     scribbled[4096..].fill(0xff);
     let cut = scribbled[..4200].to_vec();
-    for damaged in [b"not a database, though long enough to be taken for one".repeat(9), scribbled, cut] {
+    for damaged in
+        [b"not a database, though long enough to be taken for one".repeat(9), scribbled, cut]
+    {
         fs::write(&path, &damaged).unwrap();
         assert_eq!(SqliteStore::open(&path).unwrap().list("a").unwrap(), []);
-        let mut files = fs::read_dir(dir.path()).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+        let mut files =
+            fs::read_dir(dir.path()).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
         assert!(files.any(|kept| kept == damaged));
     }
 }
 
 #[test]
 fn a_full_or_read_only_database_says_so_and_keeps_its_records() {
-    for (pragma, expected) in [("PRAGMA max_page_count = 2", "is full"), ("PRAGMA query_only = ON", "is read-only")] {
+    for (pragma, expected) in
+        [("PRAGMA max_page_count = 2", "is full"), ("PRAGMA query_only = ON", "is read-only")]
+    {
         let dir = tempfile::tempdir().unwrap();
         let store = SqliteStore::open(dir.path().join("state.db")).unwrap();
         store.put("a", "k", b"v").unwrap();

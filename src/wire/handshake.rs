@@ -43,12 +43,17 @@ impl Address {
     /// The target in gRPC's URI syntax.
     pub(super) fn target(&self) -> String {
         let escape = |&byte: &u8| match byte {
-            b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).into(),
+            b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => {
+                char::from(byte).into()
+            }
             _ => format!("%{byte:02X}"),
         };
         match self {
             Self::Unix(path) => {
-                format!("unix:{}", path.as_os_str().as_bytes().iter().map(escape).collect::<String>())
+                format!(
+                    "unix:{}",
+                    path.as_os_str().as_bytes().iter().map(escape).collect::<String>()
+                )
             }
             Self::Tcp(address) if address.is_ipv4() => format!("ipv4:{address}"),
             Self::Tcp(address) => format!("ipv6:{address}"),
@@ -69,17 +74,25 @@ impl fmt::Display for Address {
 /// Why a plugin's first line is not a handshake that we can follow.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum HandshakeError {
-    #[error("it printed {0:?} before its handshake: stdout is for the handshake, so send its logs to stderr")]
+    #[error(
+        "it printed {0:?} before its handshake: stdout is for the handshake, so send its logs to stderr"
+    )]
     StrayOutput(String),
-    #[error("it speaks go-plugin's core version {0:?}, not {CORE_VERSION}: use a build for Nomad 0.9 or later")]
+    #[error(
+        "it speaks go-plugin's core version {0:?}, not {CORE_VERSION}: use a build for Nomad 0.9 or later"
+    )]
     CoreVersion(String),
-    #[error("it speaks plugin protocol version {0:?}, not {PROTOCOL_VERSION}: use a build for Nomad 0.9 or later")]
+    #[error(
+        "it speaks plugin protocol version {0:?}, not {PROTOCOL_VERSION}: use a build for Nomad 0.9 or later"
+    )]
     ProtocolVersion(String),
     #[error("it speaks {0:?}, not gRPC: set GRPCServer in its go-plugin ServeConfig")]
     NotGrpc(String),
     #[error("it asks for TLS, which Nomad's plugins do not use: remove its TLS provider")]
     Tls,
-    #[error("it listens at {0:?}: it must be an absolute socket path of at most {MAX_SOCKET_PATH} bytes, or a loopback address")]
+    #[error(
+        "it listens at {0:?}: it must be an absolute socket path of at most {MAX_SOCKET_PATH} bytes, or a loopback address"
+    )]
     Address(String),
 }
 
@@ -105,10 +118,13 @@ impl std::str::FromStr for Address {
         } else if rest.get(1).is_some_and(|certificate| !certificate.is_empty()) {
             return Err(HandshakeError::Tls);
         }
-        let is_path = address.starts_with('/') && address.len() <= MAX_SOCKET_PATH && !address.contains('\0');
+        let is_path =
+            address.starts_with('/') && address.len() <= MAX_SOCKET_PATH && !address.contains('\0');
         let found = match network {
             "unix" if is_path => Some(Self::Unix(address.into())),
-            "tcp" => address.parse().ok().filter(|at: &SocketAddr| at.ip().is_loopback()).map(Self::Tcp),
+            "tcp" => {
+                address.parse().ok().filter(|at: &SocketAddr| at.ip().is_loopback()).map(Self::Tcp)
+            }
             _ => None,
         };
         found.ok_or_else(|| HandshakeError::Address(quote(&format!("{network} {address}"))))
@@ -123,10 +139,17 @@ mod tests {
 
     #[test]
     fn reads_every_generation_of_go_plugin() {
-        for line in ["1|2|unix|/a/plugin1|grpc", "1|2|unix|/a/plugin1|grpc|\r", "1|2|unix|/a/plugin1|grpc||false"] {
+        for line in [
+            "1|2|unix|/a/plugin1|grpc",
+            "1|2|unix|/a/plugin1|grpc|\r",
+            "1|2|unix|/a/plugin1|grpc||false",
+        ] {
             assert_eq!(line.parse(), Ok(Address::Unix("/a/plugin1".into())), "{line}");
         }
-        assert_eq!("1|2|tcp|[::1]:10000|grpc".parse::<Address>().unwrap().target(), "ipv6:[::1]:10000");
+        assert_eq!(
+            "1|2|tcp|[::1]:10000|grpc".parse::<Address>().unwrap().target(),
+            "ipv6:[::1]:10000"
+        );
     }
 
     #[test]

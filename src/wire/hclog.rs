@@ -36,7 +36,8 @@ impl LineParser {
     fn parse_plain(&mut self, line: &str) -> (Level, String) {
         self.panicking |= line.starts_with("panic: ") || line.starts_with("fatal error: ");
         // Go's `log` puts the date and time first.
-        let undated = line.trim_start_matches(|c: char| c.is_ascii_digit() || "/-:.+TZ ".contains(c));
+        let undated =
+            line.trim_start_matches(|c: char| c.is_ascii_digit() || "/-:.+TZ ".contains(c));
         let tag = undated.strip_prefix('[').and_then(|rest| rest.split_once(']'));
         match tag.and_then(|(level, text)| Some((level.parse().ok()?, text))) {
             Some((level, text)) => (level, text.trim_start().to_owned()),
@@ -55,7 +56,12 @@ fn parse_json(line: &str) -> Option<(Level, String)> {
     let fields: Map<String, Value> = serde_json::from_str(line).ok()?;
     let level = fields.get("@level").and_then(|level| level.as_str()?.parse().ok());
     let mut text = fields.get("@message")?.as_str()?.to_owned();
-    text.extend(fields.iter().filter(|(key, _)| !key.starts_with('@')).map(|(key, value)| format!(" {key}={value}")));
+    text.extend(
+        fields
+            .iter()
+            .filter(|(key, _)| !key.starts_with('@'))
+            .map(|(key, value)| format!(" {key}={value}")),
+    );
     Some((level.unwrap_or(Level::Debug), text))
 }
 

@@ -38,5 +38,8 @@ pub(super) fn from_grpc(error: grpcio::Error) -> PluginError {
         _ if message == PluginError::disabled().message() => ErrorKind::Disabled,
         _ => ErrorKind::Other,
     };
-    PluginError::new(kind, if message.is_empty() { status.code().to_string().into() } else { message })
+    PluginError::new(
+        kind,
+        if message.is_empty() { status.code().to_string().into() } else { message },
+    )
 }

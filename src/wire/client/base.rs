@@ -18,14 +18,21 @@ pub(crate) struct Printed {
 
 impl Connection {
     pub(crate) fn info(&self) -> Pending<PluginInfo> {
-        self.call(codec::PLUGIN_INFO, &plugin::Empty::new(), |bytes| convert::base::read_info(decode(bytes)?))
+        self.call(codec::PLUGIN_INFO, &plugin::Empty::new(), |bytes| {
+            convert::base::read_info(decode(bytes)?)
+        })
     }
 
     pub(crate) fn schema(&self) -> Pending<Option<Spec>> {
         self.call(codec::CONFIG_SCHEMA, &plugin::Empty::new(), convert::spec::read_schema_reply)
     }
 
-    pub(crate) fn set_config(&self, msgpack: Vec<u8>, context: &Context, api_version: &str) -> Pending<()> {
+    pub(crate) fn set_config(
+        &self,
+        msgpack: Vec<u8>,
+        context: &Context,
+        api_version: &str,
+    ) -> Pending<()> {
         let request = base::SetConfigRequest {
             msgpack_config: msgpack,
             nomad_config: Some(convert::base::write_context(context)).into(),

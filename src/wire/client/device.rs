@@ -14,12 +14,20 @@ pub(crate) struct RemoteDevice(pub(crate) Connection);
 
 impl RemoteDevice {
     pub(crate) fn fingerprints(&self) -> Stream<Vec<DeviceGroup>> {
-        self.0.stream(codec::DEVICE_FINGERPRINT, &pb::FingerprintRequest::new(), convert::device::read_groups)
+        self.0.stream(
+            codec::DEVICE_FINGERPRINT,
+            &pb::FingerprintRequest::new(),
+            convert::device::read_groups,
+        )
     }
 
     pub(crate) fn stats(&self, interval: Duration) -> Stream<Vec<DeviceGroupStats>> {
-        let request = pb::StatsRequest { collection_interval: convert::write_duration(interval), ..Default::default() };
-        self.0.stream(codec::DEVICE_STATS, &request, |bytes| Ok(convert::stats::read(decode(bytes)?)))
+        let request = pb::StatsRequest {
+            collection_interval: convert::write_duration(interval),
+            ..Default::default()
+        };
+        self.0
+            .stream(codec::DEVICE_STATS, &request, |bytes| Ok(convert::stats::read(decode(bytes)?)))
     }
 
     pub(crate) fn reserve(&self, ids: &[String]) -> Result<Reservation, PluginError> {

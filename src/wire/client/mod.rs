@@ -63,7 +63,12 @@ pub(super) type Parse<T> = fn(&[u8]) -> Result<T, PluginError>;
 
 impl Connection {
     /// Starts a call that has one reply, with the usual deadline.
-    pub(super) fn call<T>(&self, path: &'static str, request: &impl Message, parse: Parse<T>) -> Pending<T> {
+    pub(super) fn call<T>(
+        &self,
+        path: &'static str,
+        request: &impl Message,
+        parse: Parse<T>,
+    ) -> Pending<T> {
         self.call_within(Some(self.timeout), path, request, parse)
     }
 
@@ -80,12 +85,22 @@ impl Connection {
     }
 
     /// Starts a call that has a stream of replies.
-    pub(super) fn stream<T>(&self, path: &'static str, request: &impl Message, parse: Parse<T>) -> Stream<T> {
+    pub(super) fn stream<T>(
+        &self,
+        path: &'static str,
+        request: &impl Message,
+        parse: Parse<T>,
+    ) -> Stream<T> {
         self.start(path, request, CallOption::default(), Replies::Many, parse)
     }
 
     /// The first reply of a stream, within the usual deadline.
-    pub(super) fn first<T>(&self, path: &'static str, request: &impl Message, parse: Parse<T>) -> Result<T, PluginError> {
+    pub(super) fn first<T>(
+        &self,
+        path: &'static str,
+        request: &impl Message,
+        parse: Parse<T>,
+    ) -> Result<T, PluginError> {
         let option = CallOption::default().timeout(self.timeout);
         Pending(self.start(path, request, option, Replies::Many, parse)).wait()
     }

@@ -87,7 +87,9 @@ impl Flow {
 }
 
 /// The receiving half of a call.
-pub(super) trait Source: futures_core::Stream<Item = grpcio::Result<Vec<u8>>> + Unpin + Send + 'static {
+pub(super) trait Source:
+    futures_core::Stream<Item = grpcio::Result<Vec<u8>>> + Unpin + Send + 'static
+{
     fn cancel(&mut self);
 }
 
@@ -98,14 +100,26 @@ impl Source for ClientSStreamReceiver<Vec<u8>> {
 }
 
 /// Starts to read `call`. One that could not be made gives its error as the only item.
-pub(super) fn start(client: &Client, call: Result<impl Source, PluginError>, replies: Replies) -> Queue {
+pub(super) fn start(
+    client: &Client,
+    call: Result<impl Source, PluginError>,
+    replies: Replies,
+) -> Queue {
     // The last slot is for the error.
     let (items, receiver) = bounded(if replies == Replies::One { 1 } else { CAPACITY + 1 });
     let flow = Arc::<Flow>::default();
     match call {
         Ok(source) => {
             let flow = flow.clone();
-            client.spawn(ReadAhead { source, items, flow, replies, reply: None, error: None, known: false });
+            client.spawn(ReadAhead {
+                source,
+                items,
+                flow,
+                replies,
+                reply: None,
+                error: None,
+                known: false,
+            });
         }
         Err(error) => drop(items.try_send(Err(error))),
     }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use crate::model::Attribute;
 use crate::wire::proto::shared::{self as pb, attribute::Value};
 
-pub(in crate::wire) fn write_all(attributes: &BTreeMap<String, Attribute>) -> HashMap<String, pb::Attribute> {
+pub(in crate::wire) fn write_all(
+    attributes: &BTreeMap<String, Attribute>,
+) -> HashMap<String, pb::Attribute> {
     attributes.iter().map(|(name, attribute)| (name.clone(), write(attribute))).collect()
 }
 

@@ -22,16 +22,24 @@ pub(in crate::wire) fn write_info(info: &PluginInfo) -> pb::PluginInfoResponse {
 }
 
 #[cfg(feature = "host")]
-pub(in crate::wire) fn read_info(message: pb::PluginInfoResponse) -> Result<PluginInfo, crate::plugin::PluginError> {
+pub(in crate::wire) fn read_info(
+    message: pb::PluginInfoResponse,
+) -> Result<PluginInfo, crate::plugin::PluginError> {
     let kind = match message.type_.enum_value() {
         Ok(pb::PluginType::DRIVER) => PluginKind::Driver,
         Ok(pb::PluginType::DEVICE) => PluginKind::Device,
         _ => {
-            let message = format!("its type is {}, neither driver nor device", message.type_.value());
+            let message =
+                format!("its type is {}, neither driver nor device", message.type_.value());
             return Err(crate::plugin::PluginError::other(message));
         }
     };
-    Ok(PluginInfo { name: message.name, kind, version: message.plugin_version, api_versions: message.plugin_api_versions })
+    Ok(PluginInfo {
+        name: message.name,
+        kind,
+        version: message.plugin_version,
+        api_versions: message.plugin_api_versions,
+    })
 }
 
 #[cfg(feature = "host")]
@@ -46,7 +54,11 @@ pub(in crate::wire) fn write_context(context: &Context) -> pb::NomadConfig {
         guess_speed: core.mhz,
         ..Default::default()
     };
-    let distances = pb::ClientTopologySLIT { dimension: nodes.len() as u32, values: distances.clone(), ..Default::default() };
+    let distances = pb::ClientTopologySLIT {
+        dimension: nodes.len() as u32,
+        values: distances.clone(),
+        ..Default::default()
+    };
     let topology = pb::ClientTopology {
         node_ids: nodes.clone(),
         distances: Some(distances).into(),
@@ -70,7 +82,8 @@ pub(in crate::wire) fn read_context(message: &pb::NomadConfig, context: &mut Con
         context.ports = min..=max;
     }
     let core = |core: &pb::ClientTopologyCore| {
-        let mhz = [core.base_speed, core.max_speed, core.guess_speed].into_iter().find(|&mhz| mhz > 0);
+        let mhz =
+            [core.base_speed, core.max_speed, core.guess_speed].into_iter().find(|&mhz| mhz > 0);
         Core { id: core.core_id, node: core.node_id, socket: core.socket_id, mhz: mhz.unwrap_or(0) }
     };
     let topology = &driver.Topology;

@@ -25,8 +25,16 @@ pub(in crate::wire) fn write(groups: Vec<DeviceGroupStats>) -> pb::StatsResponse
 
 fn write_object(object: StatObject) -> shared::StatObject {
     shared::StatObject {
-        nested: object.nested.into_iter().map(|(name, inner)| (name, write_object(inner))).collect(),
-        attributes: object.attributes.into_iter().map(|(name, stat)| (name, write_stat(stat))).collect(),
+        nested: object
+            .nested
+            .into_iter()
+            .map(|(name, inner)| (name, write_object(inner)))
+            .collect(),
+        attributes: object
+            .attributes
+            .into_iter()
+            .map(|(name, stat)| (name, write_stat(stat)))
+            .collect(),
         ..Default::default()
     }
 }
@@ -34,11 +42,16 @@ fn write_object(object: StatObject) -> shared::StatObject {
 fn write_stat(stat: Stat) -> shared::StatValue {
     let int = |value| Int64Value { value, ..Default::default() };
     let float = |value| DoubleValue { value, ..Default::default() };
-    let mut message = shared::StatValue { unit: stat.unit, desc: stat.description, ..Default::default() };
+    let mut message =
+        shared::StatValue { unit: stat.unit, desc: stat.description, ..Default::default() };
     match stat.value {
         None => {}
-        Some(StatValue::Bool(value)) => message.bool_val = Some(BoolValue { value, ..Default::default() }).into(),
-        Some(StatValue::String(value)) => message.string_val = Some(StringValue { value, ..Default::default() }).into(),
+        Some(StatValue::Bool(value)) => {
+            message.bool_val = Some(BoolValue { value, ..Default::default() }).into()
+        }
+        Some(StatValue::String(value)) => {
+            message.string_val = Some(StringValue { value, ..Default::default() }).into()
+        }
         Some(StatValue::Int(part, total)) => {
             message.int_numerator_val = Some(int(part)).into();
             message.int_denominator_val = total.map(int).into();
@@ -69,17 +82,31 @@ pub(in crate::wire) fn read(message: pb::StatsResponse) -> Vec<DeviceGroupStats>
 #[cfg(feature = "host")]
 fn read_object(message: shared::StatObject) -> StatObject {
     StatObject {
-        nested: message.nested.into_iter().map(|(name, inner)| (name, read_object(inner))).collect(),
-        attributes: message.attributes.into_iter().map(|(name, stat)| (name, read_stat(stat))).collect(),
+        nested: message
+            .nested
+            .into_iter()
+            .map(|(name, inner)| (name, read_object(inner)))
+            .collect(),
+        attributes: message
+            .attributes
+            .into_iter()
+            .map(|(name, stat)| (name, read_stat(stat)))
+            .collect(),
     }
 }
 
 #[cfg(feature = "host")]
 fn read_stat(message: shared::StatValue) -> Stat {
     let value = if let Some(part) = message.float_numerator_val.as_ref() {
-        Some(StatValue::Float(part.value, message.float_denominator_val.as_ref().map(|total| total.value)))
+        Some(StatValue::Float(
+            part.value,
+            message.float_denominator_val.as_ref().map(|total| total.value),
+        ))
     } else if let Some(part) = message.int_numerator_val.as_ref() {
-        Some(StatValue::Int(part.value, message.int_denominator_val.as_ref().map(|total| total.value)))
+        Some(StatValue::Int(
+            part.value,
+            message.int_denominator_val.as_ref().map(|total| total.value),
+        ))
     } else if let Some(flag) = message.bool_val.as_ref() {
         Some(StatValue::Bool(flag.value))
     } else {

@@ -26,7 +26,12 @@ impl RemoteDriver {
     }
 
     pub(crate) fn begin_shutdown(&self, timeout: Duration) -> Pending<()> {
-        self.connection.call_within(Some(timeout), super::SHUTDOWN, &pb::ShutdownRequest::new(), |_| Ok(()))
+        self.connection.call_within(
+            Some(timeout),
+            super::SHUTDOWN,
+            &pb::ShutdownRequest::new(),
+            |_| Ok(()),
+        )
     }
 
     pub(crate) fn fingerprints(&self) -> Stream<DriverFingerprint> {
@@ -54,8 +59,13 @@ fn read_fingerprint(bytes: &[u8]) -> Result<DriverFingerprint, PluginError> {
         Ok(HealthState::UNDETECTED) => DriverHealth::Undetected,
         Ok(HealthState::UNHEALTHY) | Err(_) => DriverHealth::Unhealthy,
     };
-    let attributes = message.attributes.into_iter().map(|(name, value)| (name, attribute::read_loosely(value)));
-    Ok(DriverFingerprint { health, description: message.health_description, attributes: attributes.collect() })
+    let attributes =
+        message.attributes.into_iter().map(|(name, value)| (name, attribute::read_loosely(value)));
+    Ok(DriverFingerprint {
+        health,
+        description: message.health_description,
+        attributes: attributes.collect(),
+    })
 }
 
 fn read_task_event(bytes: &[u8]) -> Result<TaskEvent, PluginError> {

@@ -8,7 +8,9 @@ use crate::wire::proto::driver::{self as pb, fingerprint_response::HealthState};
 use crate::wire::server::Routes;
 
 pub(in crate::wire) fn register(routes: &mut Routes) {
-    routes.unary(super::INIT, |served, _: pb::InitRequest, _| served.driver().map(|_| pb::InitResponse::new()));
+    routes.unary(super::INIT, |served, _: pb::InitRequest, _| {
+        served.driver().map(|_| pb::InitResponse::new())
+    });
     routes.unary(super::SHUTDOWN, |served, _: pb::ShutdownRequest, _| {
         served.retire().map(|()| pb::ShutdownResponse::new())
     });

@@ -16,12 +16,16 @@ pub(super) fn register(routes: &mut Routes, stop: Sender<()>) {
         let _ = stop.try_send(());
         Ok(Empty::new())
     });
-    routes.unary(codec::PLUGIN_INFO, |served, _: Empty, _| Ok(convert::base::write_info(served.plugin.info())));
+    routes.unary(codec::PLUGIN_INFO, |served, _: Empty, _| {
+        Ok(convert::base::write_info(served.plugin.info()))
+    });
     routes.unary(codec::CONFIG_SCHEMA, |served, _: Empty, _| {
         Ok(convert::spec::write_schema_reply(served.plugin.schema.as_ref()))
     });
     routes.unary(codec::SET_CONFIG, |served, request, _| {
-        let refuse = |error: PluginError| PluginError::other(format!("SetConfig failed: {}", error.message()));
+        let refuse = |error: PluginError| {
+            PluginError::other(format!("SetConfig failed: {}", error.message()))
+        };
         served.configure(request).map(|()| Empty::new()).map_err(refuse)
     });
 }

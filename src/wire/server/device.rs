@@ -12,7 +12,9 @@ pub(super) fn register(routes: &mut Routes) {
     routes.streaming(codec::DEVICE_FINGERPRINT, |served, _: pb::FingerprintRequest, call| {
         let device = served.device()?;
         let ask = || device.fingerprint().and_then(crate::plugin::checked_groups);
-        call.send_changes(device.refresh(), ask, |groups: &Vec<DeviceGroup>| convert::device::write_groups(groups))
+        call.send_changes(device.refresh(), ask, |groups: &Vec<DeviceGroup>| {
+            convert::device::write_groups(groups)
+        })
     });
     routes.unary(codec::DEVICE_RESERVE, |served, request: pb::ReserveRequest, _| {
         served.device()?.reserve(&request.device_ids).map(convert::device::write_reservation)

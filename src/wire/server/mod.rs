@@ -45,7 +45,9 @@ pub fn serve(plugin: Plugin) -> ExitCode {
             "This is the {} plugin {:?} {}. A host launches it.\n\
              Put it in the plugin directory of Nomad or hostler, and try:\n\n    \
              hostler fingerprint --plugin-dir DIR",
-            info.kind, info.name, info.version,
+            info.kind,
+            info.name,
+            info.version,
         );
         return ExitCode::FAILURE;
     }
@@ -75,7 +77,8 @@ fn run(plugin: Plugin) -> Result<(), PluginError> {
 
     let unable = |cause| PluginError::other(format!("cannot listen at {path:?}: {cause}"));
     let environment = Arc::new(Environment::new(1));
-    let arguments = ChannelBuilder::new(environment.clone()).max_receive_message_len(MAX_REQUEST).build_args();
+    let arguments =
+        ChannelBuilder::new(environment.clone()).max_receive_message_len(MAX_REQUEST).build_args();
     let builder = ServerBuilder::new(environment).channel_args(arguments).requests_slot_per_cq(16);
     let mut server = builder.register_service(routes.build()).build().map_err(unable)?;
     server.add_listening_port(address.target(), ServerCredentials::insecure()).map_err(unable)?;
@@ -87,7 +90,11 @@ fn run(plugin: Plugin) -> Result<(), PluginError> {
     outcome
 }
 
-fn handshake_and_wait(address: &Address, served: &Served, stopped: &Receiver<()>) -> Result<(), PluginError> {
+fn handshake_and_wait(
+    address: &Address,
+    served: &Served,
+    stopped: &Receiver<()>,
+) -> Result<(), PluginError> {
     writeln!(io::stdout(), "{address}|").and_then(|()| io::stdout().flush())?;
     select! {
         recv(stopped) -> _ => served.retire(),
@@ -100,7 +107,9 @@ fn socket_path() -> Result<PathBuf, PluginError> {
     let dir = std::path::absolute(dir.map_or_else(env::temp_dir, PathBuf::from))?;
     let path = dir.join(format!("plugin{}", crate::sys::random() as u32));
     if path.as_os_str().len() > MAX_SOCKET_PATH {
-        let message = format!("{path:?} is too long for a socket: set {SOCKET_DIR_KEY} to a shorter directory");
+        let message = format!(
+            "{path:?} is too long for a socket: set {SOCKET_DIR_KEY} to a shorter directory"
+        );
         return Err(PluginError::other(message));
     }
     Ok(path)
@@ -110,5 +119,7 @@ fn socket_path() -> Result<PathBuf, PluginError> {
 fn outlast_interrupts() {
     extern "C" fn nothing(_: libc::c_int) {}
     // SAFETY: the handler has the right signature, and does nothing.
-    unsafe { libc::signal(libc::SIGINT, nothing as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+    unsafe {
+        libc::signal(libc::SIGINT, nothing as extern "C" fn(libc::c_int) as libc::sighandler_t)
+    };
 }

@@ -9,7 +9,9 @@ use std::task::{Context, Poll, Waker, ready};
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
 use futures_sink::Sink;
-use grpcio::{MethodType, RpcContext, RpcStatus, ServerStreamingSink, Service, ServiceBuilder, WriteFlags};
+use grpcio::{
+    MethodType, RpcContext, RpcStatus, ServerStreamingSink, Service, ServiceBuilder, WriteFlags,
+};
 use protobuf::Message;
 
 use super::Served;
@@ -39,7 +41,9 @@ impl Routes {
         path: &'static str,
         handler: impl Fn(&Served, Q, &Cancel) -> Result<A, PluginError> + Send + Sync + 'static,
     ) {
-        self.streaming(path, move |served, request, call| call.send(&handler(served, request, &call.cancel)?));
+        self.streaming(path, move |served, request, call| {
+            call.send(&handler(served, request, &call.cancel)?)
+        });
     }
 
     /// Adds a method with a stream of replies, which ends when `handler` returns.
@@ -49,7 +53,12 @@ impl Routes {
         handler: impl Fn(&Served, Q, &Call) -> Result<(), PluginError> + Send + Sync + 'static,
     ) {
         let served = self.served.clone();
-        self.add(path, Arc::new(move |request, call| served.guard.call(|| handler(&served, decode(request)?, call))));
+        self.add(
+            path,
+            Arc::new(move |request, call| {
+                served.guard.call(|| handler(&served, decode(request)?, call))
+            }),
+        );
     }
 
     fn add(&mut self, path: &'static str, handler: Arc<Handler>) {
@@ -58,10 +67,15 @@ impl Routes {
             context.spawn(pump);
             let handler = handler.clone();
             // With no thread to be had, the call is dropped, which cancels it.
-            let _ = Thread::spawn(path.rsplit('/').next().unwrap_or(path), move || call.end(handler(&request, &call)));
+            let _ = Thread::spawn(path.rsplit('/').next().unwrap_or(path), move || {
+                call.end(handler(&request, &call))
+            });
         };
         let method = method(path, MethodType::ServerStreaming);
-        self.builder = self.builder.take().map(|builder| builder.add_server_streaming_handler(&method, accept));
+        self.builder = self
+            .builder
+            .take()
+            .map(|builder| builder.add_server_streaming_handler(&method, accept));
     }
 }
 
@@ -85,7 +99,8 @@ impl Call {
         let (canceller, cancel) = Cancel::new();
         let (sender, outgoing) = bounded(16);
         let waker = Arc::<OnceLock<Waker>>::default();
-        let pump = Pump { sink, outgoing, waker: waker.clone(), closing: false, _canceller: canceller };
+        let pump =
+            Pump { sink, outgoing, waker: waker.clone(), closing: false, _canceller: canceller };
         (Self { cancel, outgoing: sender, waker }, pump)
     }
 
@@ -112,7 +127,8 @@ impl Call {
     }
 
     fn end(&self, outcome: Result<(), PluginError>) {
-        let _ = self.push(Outgoing::End(outcome.as_ref().map_or_else(to_status, |()| RpcStatus::ok())));
+        let _ =
+            self.push(Outgoing::End(outcome.as_ref().map_or_else(to_status, |()| RpcStatus::ok())));
     }
 
     fn push(&self, outgoing: Outgoing) -> Result<(), PluginError> {
@@ -137,7 +153,9 @@ impl Pump {
             // This also asks to be woken when the client cancels.
             ready!(Pin::new(&mut self.sink).poll_flush(context))?;
             match self.outgoing.try_recv() {
-                Ok(Outgoing::Message(bytes)) => Pin::new(&mut self.sink).start_send((bytes, WriteFlags::default()))?,
+                Ok(Outgoing::Message(bytes)) => {
+                    Pin::new(&mut self.sink).start_send((bytes, WriteFlags::default()))?
+                }
                 Ok(Outgoing::End(status)) => {
                     self.sink.set_status(status);
                     self.closing = true;

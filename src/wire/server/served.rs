@@ -52,7 +52,9 @@ impl Served {
 
     /// The driver, initialised: older versions of Nomad never call `Init`.
     pub(in crate::wire) fn driver(&self) -> Result<Arc<dyn Driver>, PluginError> {
-        let Some(Configured { instance: Instance::Driver(driver), initialised, .. }) = &mut *lock(&self.configured) else {
+        let Some(Configured { instance: Instance::Driver(driver), initialised, .. }) =
+            &mut *lock(&self.configured)
+        else {
             return Err(unconfigured());
         };
         if !*initialised {
@@ -66,7 +68,9 @@ impl Served {
     pub(in crate::wire) fn retire(&self) -> Result<(), PluginError> {
         let configured = lock(&self.configured).take();
         match configured {
-            Some(Configured { instance: Instance::Driver(driver), initialised: true, .. }) => driver.shutdown(),
+            Some(Configured { instance: Instance::Driver(driver), initialised: true, .. }) => {
+                driver.shutdown()
+            }
             _ => Ok(()),
         }
     }

@@ -27,12 +27,25 @@ pub(in crate::wire) fn write_groups(groups: &[DeviceGroup]) -> pb::FingerprintRe
         attributes: attribute::write_all(&group.attributes),
         ..Default::default()
     };
-    pb::FingerprintResponse { device_group: groups.iter().map(group).collect(), ..Default::default() }
+    pb::FingerprintResponse {
+        device_group: groups.iter().map(group).collect(),
+        ..Default::default()
+    }
 }
 
 pub(in crate::wire) fn write_reservation(reservation: Reservation) -> pb::ReserveResponse {
-    let mount = |Mount { host_path, task_path, read_only }| pb::Mount { task_path, host_path, read_only, ..Default::default() };
-    let node = |DeviceNode { host_path, task_path, permissions }| pb::DeviceSpec { task_path, host_path, permissions, ..Default::default() };
+    let mount = |Mount { host_path, task_path, read_only }| pb::Mount {
+        task_path,
+        host_path,
+        read_only,
+        ..Default::default()
+    };
+    let node = |DeviceNode { host_path, task_path, permissions }| pb::DeviceSpec {
+        task_path,
+        host_path,
+        permissions,
+        ..Default::default()
+    };
     let container = pb::ContainerReservation {
         envs: reservation.env.into_iter().collect(),
         mounts: reservation.mounts.into_iter().map(mount).collect(),

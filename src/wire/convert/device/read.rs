@@ -82,7 +82,9 @@ fn read_device(input: &mut CodedInputStream) -> Result<Device, Bad> {
             ID => device.id = input.read_string()?,
             HEALTHY => device.healthy = input.read_bool()?,
             DESCRIPTION => device.health_description = input.read_string()?,
-            LOCALITY => device.pci_bus_id = Some(input.read_message::<pb::DeviceLocality>()?.pci_bus_id),
+            LOCALITY => {
+                device.pci_bus_id = Some(input.read_message::<pb::DeviceLocality>()?.pci_bus_id)
+            }
             _ => skip_field_for_tag(tag, input)?,
         }
         Ok(())
@@ -119,7 +121,9 @@ fn message(
     let outer = input.push_limit(length)?;
     fields(input, field)?;
     if input.bytes_until_limit() > 0 {
-        return Err(Bad::Content("a FingerprintResponse cannot be decoded: it is cut short".into()));
+        return Err(Bad::Content(
+            "a FingerprintResponse cannot be decoded: it is cut short".into(),
+        ));
     }
     input.pop_limit(outer);
     Ok(())
@@ -137,8 +141,16 @@ fn fields(
 
 pub(in crate::wire) fn read_reservation(message: pb::ReserveResponse) -> Reservation {
     let container = message.container_res.unwrap_or_default();
-    let mount = |pb::Mount { task_path, host_path, read_only, .. }| Mount { host_path, task_path, read_only };
-    let node = |pb::DeviceSpec { task_path, host_path, permissions, .. }| DeviceNode { host_path, task_path, permissions };
+    let mount = |pb::Mount { task_path, host_path, read_only, .. }| Mount {
+        host_path,
+        task_path,
+        read_only,
+    };
+    let node = |pb::DeviceSpec { task_path, host_path, permissions, .. }| DeviceNode {
+        host_path,
+        task_path,
+        permissions,
+    };
     Reservation {
         env: container.envs.into_iter().collect(),
         mounts: container.mounts.into_iter().map(mount).collect(),
@@ -157,16 +169,26 @@ mod tests {
     use crate::wire::codec::encode;
 
     fn groups() -> impl Strategy<Value = Vec<DeviceGroup>> {
-        let device = (".{1,4}", any::<bool>(), ".{0,4}", proptest::option::of(".{0,4}"))
-            .prop_map(|(id, healthy, health_description, pci_bus_id)| Device { id, healthy, health_description, pci_bus_id });
+        let device = (".{1,4}", any::<bool>(), ".{0,4}", proptest::option::of(".{0,4}")).prop_map(
+            |(id, healthy, health_description, pci_bus_id)| Device {
+                id,
+                healthy,
+                health_description,
+                pci_bus_id,
+            },
+        );
         let attribute = prop_oneof![
             any::<bool>().prop_map(Attribute::from),
             any::<f64>().prop_map(Attribute::from),
             any::<i64>().prop_map(|number| Attribute::Int(number, "MiB".parse().ok())),
             ".{0,4}".prop_map(Attribute::from),
         ];
-        let group = (".{1,4}", vec(device, 0..4), btree_map(".{0,4}", attribute, 0..4))
-            .prop_map(|(name, devices, attributes)| DeviceGroup { attributes, ..DeviceGroup::new("v", "t", name, devices) });
+        let group = (".{1,4}", vec(device, 0..4), btree_map(".{0,4}", attribute, 0..4)).prop_map(
+            |(name, devices, attributes)| DeviceGroup {
+                attributes,
+                ..DeviceGroup::new("v", "t", name, devices)
+            },
+        );
         vec(group, 0..3)
     }
 
