@@ -155,8 +155,8 @@ impl<'a> Command<'a> {
             let [stdout, stderr] = self.outputs.each_ref().map(|watch| ready(watch.as_ref()));
             select! {
                 recv(ended.ready) -> _ => break,
-                recv(stdout) -> _ => _ = self.read(0, sink)?,
-                recv(stderr) -> _ => _ = self.read(1, sink)?,
+                recv(stdout) -> _ => self.read(0, sink).map(drop)?,
+                recv(stderr) -> _ => self.read(1, sink).map(drop)?,
                 recv(writable) -> _ => self.write(),
                 recv(more) -> given => self.take(given.unwrap_or_else(|_| {
                     input = never();
