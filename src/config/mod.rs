@@ -5,6 +5,8 @@ mod apply;
 pub(crate) mod csi;
 mod cursor;
 mod hcl1;
+#[cfg(feature = "tasks")]
+mod job;
 mod json;
 mod keys;
 mod section;
@@ -14,6 +16,8 @@ mod tests;
 
 pub use agent::AgentConfig;
 pub(crate) use agent::PluginBlock;
+#[cfg(feature = "tasks")]
+pub use job::{JobFile, JobVariables};
 pub use source::FileLimits;
 
 pub use crate::schema::ConfigError;

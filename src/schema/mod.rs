@@ -28,6 +28,8 @@ pub(crate) mod eval;
 mod fields;
 pub(crate) mod functions;
 mod spec;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tree;
 pub(crate) mod types;
 pub(crate) mod value;

@@ -1,5 +1,7 @@
 //! Agent files, from their bytes to the msgpack that a plugin gets.
 
+mod agent;
+mod properties;
 mod recorded;
 
 use super::{AgentConfig, ConfigError, FileLimits, source};

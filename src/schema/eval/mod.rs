@@ -32,11 +32,13 @@ pub(crate) struct Evaluator<'a> {
     budget: &'a Budget,
     /// The variables of the enclosing `for`s, innermost last.
     bound: Vec<(String, Value)>,
+    /// The indentation that the parser took off the heredoc being rendered.
+    indent: usize,
 }
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn new(scope: &'a dyn Scope, budget: &'a Budget) -> Self {
-        Self { scope, budget, bound: Vec::new() }
+        Self { scope, budget, bound: Vec::new(), indent: 0 }
     }
 
     /// Parses and evaluates an expression.
@@ -85,8 +87,10 @@ impl<'a> Evaluator<'a> {
                 };
                 object.iter().map(entry).collect::<Outcome<_>>().map(Value::Map)
             }
-            Expression::StringTemplate(template) => self.template(template),
-            Expression::HeredocTemplate(heredoc) => self.template(&heredoc.template),
+            Expression::StringTemplate(template) => self.template(template, 0),
+            Expression::HeredocTemplate(heredoc) => {
+                self.template(&heredoc.template, heredoc.indent().unwrap_or(0))
+            }
             Expression::Parenthesis(inner) => self.expression(inner.inner()),
             Expression::Variable(name) => self.variable(name, &[]),
             Expression::Conditional(choice) => {

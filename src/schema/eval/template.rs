@@ -1,5 +1,7 @@
 //! Strings with `${...}` and `%{...}` in them.
 
+use std::borrow::Cow;
+
 use hcl::edit::template::{Directive, Element, Strip, Template};
 
 use super::{Evaluator, Failure, Outcome};
@@ -16,34 +18,50 @@ impl Evaluator<'_> {
             Failure::from(format!("invalid template: {}", error.message()))
                 .with_help("write `$${` for a literal `${`, and `%%{` for `%{`")
         })?;
-        self.template(&template)
+        self.template(&template, 0)
     }
 
     /// A template that is one interpolation and nothing else keeps that value's type.
-    pub(super) fn template(&mut self, template: &Template) -> Outcome {
+    pub(super) fn template(&mut self, template: &Template, indent: usize) -> Outcome {
         if let Some(Element::Interpolation(only)) = template.as_single_element() {
             return self.expression(&only.expr);
         }
         let mut text = String::new();
-        self.render(template, Strip::None, Strip::None, &mut text)?;
+        let outer = std::mem::replace(&mut self.indent, indent);
+        let outcome = self.render(template, Strip::None, None, &mut text);
+        self.indent = outer;
+        outcome?;
         Ok(Value::String(text))
     }
 
-    /// `before` and `after` are the `~` marks of the directives around `template`.
+    /// `before` and `after` are the `~` marks of the directives around `template`. No `after`
+    /// means that the string ends with it.
     fn render(
         &mut self,
         template: &Template,
         mut before: Strip,
-        after: Strip,
+        after: Option<Strip>,
         text: &mut String,
     ) -> Outcome<()> {
         let mut elements = template.iter().peekable();
         while let Some(element) = elements.next() {
             match element {
                 Element::Literal(literal) => {
-                    self.budget.spend(literal.len())?;
-                    let next = elements.peek().map_or(after, |next| marks(next).0);
-                    text.push_str(strip(literal, before.strip_end(), next.strip_start()));
+                    self.budget.spend(literal.len() + self.indent)?;
+                    let next = elements.peek().map(|next| marks(next).0).or(after);
+                    // The parser unindents a heredoc's own text, but not the text in its directives.
+                    let mut kept = match after {
+                        Some(_) => unindent(literal, self.indent).into(),
+                        None => Cow::from(literal.as_str()),
+                    };
+                    if before.strip_end() {
+                        kept = strip_start(&kept, self.indent, next.is_some()).into();
+                    }
+                    text.push_str(if next.is_some_and(|next| next.strip_start()) {
+                        strip_end(&kept)
+                    } else {
+                        &kept
+                    });
                 }
                 Element::Interpolation(interpolation) => {
                     text.push_str(&self.expression(&interpolation.expr)?.to_text()?)
@@ -62,9 +80,9 @@ impl Evaluator<'_> {
                     (&choice.if_expr, &choice.else_expr, choice.endif_expr.strip);
                 if self.condition(&then.cond_expr)? {
                     let after = otherwise.as_ref().map_or(end, |otherwise| otherwise.strip);
-                    self.render(&then.template, then.strip, after, text)
+                    self.render(&then.template, then.strip, Some(after), text)
                 } else if let Some(otherwise) = otherwise {
-                    self.render(&otherwise.template, otherwise.strip, end, text)
+                    self.render(&otherwise.template, otherwise.strip, Some(end), text)
                 } else {
                     Ok(())
                 }
@@ -73,7 +91,7 @@ impl Evaluator<'_> {
                 let (head, end) = (&each.for_expr, each.endfor_expr.strip);
                 let names = (head.key_var.as_ref(), head.value_var.value());
                 self.each(names, &head.collection_expr, |this| {
-                    this.render(&head.template, head.strip, end, text)
+                    this.render(&head.template, head.strip, Some(end), text)
                 })
             }
         }
@@ -92,15 +110,28 @@ fn marks(element: &Element) -> (Strip, Strip) {
     }
 }
 
-/// A `~` takes the white space of the line beside it, that line's end included.
-fn strip(mut literal: &str, start: bool, end: bool) -> &str {
-    if start {
-        let line = literal.split_inclusive('\n').next().unwrap_or_default();
-        literal = &literal[line.len() - line.trim_start().len()..];
-    }
-    if end {
-        let line = literal.split_inclusive('\n').next_back().unwrap_or_default();
-        literal = &literal[..literal.len() - (line.len() - line.trim_end().len())];
-    }
-    literal
+/// A `~` takes the white space of the line beside it, that line's end included. In Nomad, the line
+/// that is joined on in this way keeps a `<<-` heredoc's indentation.
+fn strip_start(literal: &str, indent: usize, more_follows: bool) -> String {
+    let line = literal.split_inclusive('\n').next().unwrap_or_default();
+    let (taken, rest) = literal.split_at(line.len() - line.trim_start().len());
+    let joined =
+        taken.ends_with('\n') && !rest.starts_with('\n') && (more_follows || !rest.is_empty());
+    if joined { " ".repeat(indent) + rest } else { rest.into() }
+}
+
+fn strip_end(literal: &str) -> &str {
+    let line = literal.split_inclusive('\n').next_back().unwrap_or_default();
+    &literal[..literal.len() - (line.len() - line.trim_end().len())]
+}
+
+/// Takes up to `indent` spaces or tabs off each line but the first and the blank ones.
+fn unindent(literal: &str, indent: usize) -> String {
+    let mut lines = literal.split_inclusive('\n');
+    let first = lines.next();
+    let rest = lines.map(|line| match line.trim_start_matches([' ', '\t']) {
+        "\n" => line,
+        text => &line[indent.min(line.len() - text.len())..],
+    });
+    first.into_iter().chain(rest).collect()
 }

@@ -1,0 +1,130 @@
+//! Rewrites a job in the JSON of Nomad's API as the tree that its HCL would give.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::keys;
+use crate::config::FileLimits;
+use crate::config::cursor::Parsed;
+use crate::config::json::{self, Objects};
+use crate::schema::tree::{Entry, Node, NodeKind, Source};
+use crate::schema::value::{Number, Value};
+
+/// `API:hcl`, where the two differ by more than case, underscores and a plural `s`.
+const RENAMED: &str = "affinities:affinity csipluginconfig:csi_plugin diskmb:disk dynamicports:port \
+    identities:identity logconfig:logs ltarget:attribute maxfilesizemb:max_file_size \
+    memorymaxmb:memory_max memorymb:memory operand:operator parameterizedjob:parameterized \
+    reschedulepolicy:reschedule reservedports:port restartpolicy:restart rtarget:value \
+    scalingpolicies:scaling secrets:secret secretsmb:secrets taskgroups:group";
+
+/// What a server records about a job. It says nothing about how to run it.
+const RECORDS: &str = "consulnamespace createindex dispatched dispatchidempotencytoken jobmodifyindex \
+    modifyindex nomadtokenid parentid stable status statusdescription stop submittime \
+    vaultnamespace version versiontag";
+
+pub(super) fn parse(source: &Arc<Source>, limits: FileLimits) -> Parsed<Node> {
+    let root = json::parse(source, limits.nesting, Objects::Plain)?;
+    let job = field(&root, "Job").map_or(&root, |entry| &entry.value);
+    let Some(id) = field(job, "ID").or_else(|| field(job, "Name")) else {
+        let error = job.place.error("expected a job with an \"ID\"");
+        return Err(
+            error.with_help("a JSON job is in the form that `nomad job run -output` prints")
+        );
+    };
+    let plurals = keys::all().map(|key| (format!("{}s", squashed(key)), key));
+    let renamed = RENAMED
+        .split_whitespace()
+        .filter_map(|pair| pair.split_once(':'))
+        .map(|(api, hcl)| (api.to_owned(), hcl));
+    let names =
+        Names(plurals.chain(keys::all().map(|key| (squashed(key), key))).chain(renamed).collect());
+    let value = labelled(id, names.block("job", job)?)?;
+    Ok(Node::object(
+        vec![Entry { key: "job".into(), place: job.place.clone(), value }],
+        root.place.clone(),
+    ))
+}
+
+/// Go matches JSON keys in any case.
+fn squashed(key: &str) -> String {
+    key.to_lowercase().replace('_', "")
+}
+
+fn field<'a>(object: &'a Node, name: &str) -> Option<&'a Entry> {
+    object.entries().find(|entry| entry.key.eq_ignore_ascii_case(name) && !entry.value.is_null())
+}
+
+fn labelled(label: &Entry, body: Node) -> Parsed<Node> {
+    let place = label.value.place.clone();
+    let key = label
+        .value
+        .to_value()
+        .to_text()
+        .map_err(|message| place.error(format!("{}: {message}", label.key)))?;
+    Ok(Node::object(vec![Entry { key, place: place.clone(), value: body }], place))
+}
+
+/// The API prints every field, and a zero value stands for one that was never written.
+fn is_unset(key: &str, node: &Node) -> bool {
+    match &node.kind {
+        NodeKind::Scalar(Value::String(text)) => text.is_empty(),
+        NodeKind::Scalar(Value::Bool(flag)) => !flag && key != "enabled",
+        NodeKind::Scalar(Value::Number(number)) => {
+            *number == Number::Int(0)
+                && !matches!(key, "attempts" | "count" | "delay" | "kill_timeout")
+        }
+        NodeKind::Scalar(_) => true,
+        NodeKind::List(items) => items.is_empty(),
+        NodeKind::Object(entries) => entries.is_empty(),
+    }
+}
+
+/// HCL's keys, by the squashed keys of the API.
+struct Names(HashMap<String, &'static str>);
+
+impl Names {
+    fn block(&self, kind: &str, object: &Node) -> Parsed<Node> {
+        let mut entries = Vec::new();
+        for entry in object.entries() {
+            let api = squashed(&entry.key);
+            let key = match (kind, api.as_str()) {
+                ("job", _) if RECORDS.split_whitespace().any(|record| record == api) => continue,
+                ("group" | "task" | "device", "name") | ("port", "label") => continue,
+                ("port", "value") => "static",
+                _ => self.0.get(&api).copied().unwrap_or(&entry.key),
+            };
+            if !is_unset(key, &entry.value) {
+                entries.push(Entry {
+                    key: key.to_owned(),
+                    place: entry.place.clone(),
+                    value: self.value(key, entry)?,
+                });
+            }
+        }
+        Ok(Node::object(entries, object.place.clone()))
+    }
+
+    fn value(&self, key: &str, entry: &Entry) -> Parsed<Node> {
+        let label = match key {
+            "group" | "task" | "device" => Some("Name"),
+            "port" => Some("Label"),
+            "constraint" | "csi_plugin" | "identity" | "logs" | "network" | "resources"
+            | "restart" => None,
+            _ => return Ok(entry.value.clone()),
+        };
+        let mut blocks = Vec::new();
+        for object in entry.value.blocks(&entry.key)? {
+            let body = self.block(key, object)?;
+            let missing = |label| {
+                object
+                    .place
+                    .error(format!("{}: the required field {label:?} is missing", entry.key))
+            };
+            blocks.push(match label {
+                Some(label) => labelled(field(object, label).ok_or_else(|| missing(label))?, body)?,
+                None => body,
+            });
+        }
+        Ok(Node { kind: NodeKind::List(blocks), place: entry.value.place.clone() })
+    }
+}

@@ -1,0 +1,353 @@
+//! Turns a job's tree into a [`Job`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::JobFile;
+use super::keys::{self, Keys};
+use crate::config::csi;
+use crate::config::cursor::Parsed;
+use crate::config::section::{Section, check_name};
+use crate::schema::tree::{Entry, Node};
+use crate::schema::value::Value;
+use crate::task::{
+    Constraint, DeviceRequest, Group, Job, JobKind, LogPolicy, Port, ResourceRequest, RestartMode,
+    RestartPolicy, Task, TaskCsiPlugin,
+};
+
+/// The most copies of one group.
+const MOST_COPIES: i64 = 10_000;
+const ANY: i64 = i32::MAX as i64;
+const OPERATORS: &[&str] = &[
+    "=",
+    "==",
+    "is",
+    "!=",
+    "not",
+    "<",
+    "<=",
+    ">",
+    ">=",
+    "is_set",
+    "is_not_set",
+    "regexp",
+    "semver",
+    "version",
+    "set_contains",
+    "set_contains_all",
+    "set_contains_any",
+];
+
+pub(super) fn job_file(root: &Node) -> Parsed<JobFile> {
+    let top = Section { name: "", node: root };
+    top.only(&["job", "locals", "variable", "variables"])?;
+    let (label, block) = match top.labelled("job")?[..] {
+        [only] => only,
+        [] => {
+            return Err(root
+                .place
+                .error("there is no job in this file")
+                .with_help("write `job \"NAME\" { ... }`"));
+        }
+        [_, (second, _), ..] => {
+            return Err(second
+                .place
+                .error("this is a second job")
+                .with_help("give each job a file of its own"));
+        }
+    };
+    let mut reader = Reader { ignored: BTreeSet::new() };
+    let job = reader.job(label, block)?;
+    let ignored = Vec::from_iter(reader.ignored).join(", ");
+    let warning =
+        format!("job {:?}: ignoring what only a Nomad cluster can do: {ignored}", job.name);
+    Ok(JobFile { job, warnings: Vec::from_iter((!ignored.is_empty()).then_some(warning)) })
+}
+
+struct Reader {
+    ignored: BTreeSet<&'static str>,
+}
+
+impl Reader {
+    /// The one `key { }`, with its keys checked.
+    fn single<'a>(
+        &mut self,
+        parent: Section<'a>,
+        key: &'a str,
+        keys: &Keys,
+    ) -> Parsed<Option<Section<'a>>> {
+        let block = at_most_one(parent, key)?;
+        block.map(|block| keys.check(block, &mut self.ignored).map(|()| block)).transpose()
+    }
+
+    fn job(&mut self, label: &Entry, block: Section<'_>) -> Parsed<Job> {
+        keys::JOB.check(block, &mut self.ignored)?;
+        let kind =
+            match block.one_of("type", &["service", "batch", "system", "sysbatch"])?.as_deref() {
+                Some("batch" | "sysbatch") => JobKind::Batch,
+                _ => JobKind::Service,
+            };
+        let mut job = Job::new(&label.key, kind, []);
+        for (key, field) in
+            [("id", &mut job.id), ("name", &mut job.name), ("namespace", &mut job.namespace)]
+        {
+            if let Some(text) = block.text(key)? {
+                *field = text;
+            }
+            let refuse = |problem| label.place.error(format!("job {key} {field:?}: {problem}"));
+            check_name(field).map_err(refuse)?;
+        }
+        job.meta = variables(block, "meta")?;
+        let mut names = BTreeSet::new();
+        // A task outside any group is a group of its own.
+        for (label, task) in block.labelled("task")? {
+            job.groups.push(Group::new(
+                unique(&mut names, "group", label)?,
+                [self.task(label, task, kind, None)?],
+            ));
+        }
+        for (label, group) in block.labelled("group")? {
+            job.groups.push(self.group(unique(&mut names, "group", label)?, group, kind)?);
+        }
+        if job.groups.is_empty() {
+            return Err(label
+                .place
+                .error("the job has no group")
+                .with_help("add `group \"NAME\" { task \"NAME\" { ... } }`"));
+        }
+        Ok(job)
+    }
+
+    fn group(&mut self, name: &str, block: Section<'_>, kind: JobKind) -> Parsed<Group> {
+        keys::GROUP.check(block, &mut self.ignored)?;
+        let mut group = Group::new(name, []);
+        group.count = block.number("count", 0, MOST_COPIES)?.unwrap_or(1);
+        group.meta = variables(block, "meta")?;
+        group.restart = self.restart(block, RestartPolicy::default_for(kind))?;
+        if let Some(network) = self.single(block, "network", &keys::NETWORK)? {
+            group.ports = self.ports(network)?;
+        }
+        let mut names = BTreeSet::new();
+        for (label, task_block) in block.labelled("task")? {
+            unique(&mut names, "task", label)?;
+            let task = self.task(label, task_block, kind, group.restart)?;
+            if task.leader && group.tasks.iter().any(|other| other.leader) {
+                return Err(task_block.error("leader", "a group can have one leader only"));
+            }
+            group.tasks.push(task);
+        }
+        if group.tasks.is_empty() {
+            return Err(block
+                .node
+                .place
+                .error(format!("group {name:?} has no task"))
+                .with_help("add `task \"NAME\" { ... }`"));
+        }
+        Ok(group)
+    }
+
+    fn ports(&mut self, network: Section<'_>) -> Parsed<Vec<Port>> {
+        if let Some(mode) = network.text("mode")?.filter(|mode| mode != "host") {
+            let error = network.error("mode", format!("{mode:?} networking is not supported"));
+            return Err(error
+                .with_help("use \"host\"; a container driver still maps each port to its `to`"));
+        }
+        let (mut ports, mut labels, mut taken) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for (label, block) in network.labelled("port")? {
+            keys::PORT.check(block, &mut self.ignored)?;
+            if block.text("host_network")?.is_some_and(|name| name != "default") {
+                return Err(block
+                    .error("host_network", "named host networks are not supported")
+                    .with_help("remove it"));
+            }
+            let mut port = Port::new(unique(&mut labels, "port", label)?);
+            port.fixed = block.number("static", 0, 65535)?.filter(|port| *port > 0);
+            // Nomad's -1 means the same as the host's port.
+            port.to = block
+                .number::<i64>("to", -1, 65535)?
+                .and_then(|to| u16::try_from(to).ok())
+                .filter(|to| *to > 0);
+            if port.fixed.is_some_and(|fixed| !taken.insert(fixed)) {
+                return Err(block.error("static", "another port of this group has that number"));
+            }
+            ports.push(port);
+        }
+        ports.sort_by(|a, b| a.label.cmp(&b.label));
+        Ok(ports)
+    }
+
+    /// `inherited`, with what `parent`'s own block sets.
+    fn restart(
+        &mut self,
+        parent: Section<'_>,
+        inherited: RestartPolicy,
+    ) -> Parsed<Option<RestartPolicy>> {
+        let Some(block) = self.single(parent, "restart", &keys::RESTART)? else {
+            return Ok(None);
+        };
+        let mut policy = inherited;
+        policy.attempts = block.number("attempts", 0, ANY)?.unwrap_or(policy.attempts);
+        policy.interval = block.duration("interval")?.unwrap_or(policy.interval);
+        policy.delay = block.duration("delay")?.unwrap_or(policy.delay);
+        if let Some(mode) = block.one_of("mode", &["fail", "delay"])? {
+            policy.mode = if mode == "fail" { RestartMode::Fail } else { RestartMode::Delay };
+        }
+        if policy.interval < Duration::from_secs(5) {
+            return Err(block.error("interval", "expected 5s at least"));
+        }
+        Ok(Some(policy))
+    }
+
+    fn task(
+        &mut self,
+        label: &Entry,
+        block: Section<'_>,
+        kind: JobKind,
+        inherited: Option<RestartPolicy>,
+    ) -> Parsed<Task> {
+        keys::TASK.check(block, &mut self.ignored)?;
+        if label.key == "alloc" {
+            return Err(label
+                .place
+                .error("task \"alloc\": that is the name of the group's shared directory")
+                .with_help("rename the task"));
+        }
+        for identity in block.blocks("identity")? {
+            for key in ["env", "file"] {
+                if identity.get(key, Value::to_bool)? == Some(true) {
+                    return Err(identity
+                        .error(key, "workload identity is not supported")
+                        .with_help("remove it, if the task can do without"));
+                }
+            }
+        }
+        let driver = block
+            .text("driver")?
+            .ok_or_else(|| block.missing("driver").with_help("name one, such as \"raw_exec\""))?;
+        at_most_one(block, "config")?;
+        let mut task = Task::new(&label.key, driver, block.config()?);
+        task.user = block.text("user")?;
+        task.env = variables(block, "env")?;
+        task.meta = variables(block, "meta")?;
+        task.leader = block.get("leader", Value::to_bool)?.unwrap_or(false);
+        task.kill_timeout = block.duration("kill_timeout")?.unwrap_or(task.kill_timeout);
+        task.kill_signal = block.text("kill_signal")?.map(|signal| signal.to_uppercase());
+        task.restart =
+            self.restart(block, inherited.unwrap_or(RestartPolicy::default_for(kind)))?;
+        if let Some(resources) = self.single(block, "resources", &keys::RESOURCES)? {
+            task.resources = self.resources(resources)?;
+        }
+        task.logs =
+            self.single(block, "logs", &keys::LOGS)?.map(logs).transpose()?.unwrap_or_default();
+        task.csi_plugin =
+            self.single(block, "csi_plugin", &keys::CSI_PLUGIN)?.map(csi_plugin).transpose()?;
+        Ok(task)
+    }
+
+    fn resources(&mut self, block: Section<'_>) -> Parsed<ResourceRequest> {
+        let mut resources = ResourceRequest::default();
+        resources.cpu_mhz = block.number("cpu", 1, ANY)?.unwrap_or(resources.cpu_mhz);
+        resources.memory_mb = block.number("memory", 10, ANY)?.unwrap_or(resources.memory_mb);
+        resources.memory_max_mb = block.number("memory_max", 0, ANY)?.filter(|max| *max > 0);
+        if resources.memory_max_mb.is_some_and(|max| max < resources.memory_mb) {
+            return Err(block.error(
+                "memory_max",
+                format!("expected at least `memory`, which is {}", resources.memory_mb),
+            ));
+        }
+        for (label, device) in block.labelled("device")? {
+            keys::DEVICE.check(device, &mut self.ignored)?;
+            if label.key.splitn(3, '/').any(str::is_empty) {
+                return Err(label.place.error(format!(
+                    "device {:?}: expected TYPE, VENDOR/TYPE or VENDOR/TYPE/NAME",
+                    label.key
+                )));
+            }
+            let mut request =
+                DeviceRequest::new(&label.key, device.number("count", 1, ANY)?.unwrap_or(1));
+            for block in device.blocks("constraint")? {
+                keys::CONSTRAINT.check(block, &mut self.ignored)?;
+                request.constraints.push(constraint(block)?);
+            }
+            resources.devices.push(request);
+        }
+        Ok(resources)
+    }
+}
+
+fn at_most_one<'a>(parent: Section<'a>, key: &'a str) -> Parsed<Option<Section<'a>>> {
+    match parent.blocks(key)?[..] {
+        [] => Ok(None),
+        [only] => Ok(Some(only)),
+        [_, second, ..] => Err(second
+            .node
+            .place
+            .error(format!("a {} can have one `{key}` block only", parent.name))
+            .with_help("merge them")),
+    }
+}
+
+/// A label that is safe in a path, and that no earlier block of its kind has.
+fn unique<'a>(names: &mut BTreeSet<&'a str>, kind: &str, label: &'a Entry) -> Parsed<&'a str> {
+    let problem = match check_name(&label.key) {
+        Ok(()) if names.insert(&label.key) => return Ok(&label.key),
+        Ok(()) => "the name is used twice",
+        Err(problem) => problem,
+    };
+    Err(label.place.error(format!("{kind} {:?}: {problem}", label.key)).with_help("rename it"))
+}
+
+/// `env` or `meta`, both of which end up in an environment.
+fn variables<'a>(block: Section<'a>, key: &'a str) -> Parsed<BTreeMap<String, String>> {
+    let map = block.map(key)?;
+    match map
+        .iter()
+        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+    {
+        Some((name, _)) => Err(block
+            .error(key, format!("{name:?} cannot be in an environment"))
+            .with_help("a name has no `=`, and neither it nor its value has a NUL")),
+        None => Ok(map),
+    }
+}
+
+fn constraint(block: Section<'_>) -> Parsed<Constraint> {
+    let attribute = block.text("attribute")?.ok_or_else(|| block.missing("attribute"))?;
+    for shorthand in ["regexp", "semver", "set_contains", "set_contains_any", "version"] {
+        if let Some(value) = block.text(shorthand)? {
+            return Ok(Constraint::new(attribute, shorthand, value));
+        }
+    }
+    let operator = block.one_of("operator", OPERATORS)?.unwrap_or_else(|| "=".into());
+    match block.text("value")? {
+        None if !operator.ends_with("_set") => Err(block.missing("value")),
+        value => Ok(Constraint::new(attribute, operator, value.unwrap_or_default())),
+    }
+}
+
+fn logs(block: Section<'_>) -> Parsed<LogPolicy> {
+    let mut logs = LogPolicy::default();
+    logs.max_files = block.number("max_files", 1, ANY)?.unwrap_or(logs.max_files);
+    logs.max_file_size_mb = block.number("max_file_size", 1, ANY)?.unwrap_or(logs.max_file_size_mb);
+    logs.disabled = block.get("disabled", Value::to_bool)? == Some(true)
+        || block.get("enabled", Value::to_bool)? == Some(false);
+    Ok(logs)
+}
+
+fn csi_plugin(block: Section<'_>) -> Parsed<TaskCsiPlugin> {
+    let id = block.text("id")?.ok_or_else(|| block.missing("id"))?;
+    check_name(&id).map_err(|problem| block.error("id", problem))?;
+    let mut plugin = TaskCsiPlugin::new(
+        id,
+        block.one_of("type", csi::TYPES)?.ok_or_else(|| block.missing("type"))?,
+    );
+    plugin.mount_dir = block.text("mount_dir")?.unwrap_or(plugin.mount_dir);
+    if !plugin.mount_dir.starts_with('/') || plugin.mount_dir.split('/').any(|part| part == "..") {
+        return Err(block.error("mount_dir", "expected an absolute path with no `..` in it"));
+    }
+    plugin.health_timeout = block
+        .duration("health_timeout")?
+        .filter(|timeout| !timeout.is_zero())
+        .unwrap_or(plugin.health_timeout);
+    Ok(plugin)
+}

@@ -1,0 +1,218 @@
+//! A job's input variables: what it declares, and the values given for them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use hcl::edit::expr::Expression;
+use hcl::edit::structure::Block;
+
+use super::hcl2::Document;
+use crate::config::cursor::Parsed;
+use crate::config::json::{self, Objects};
+use crate::config::source::{self, FileLimits};
+use crate::schema::eval::Evaluator;
+use crate::schema::tree::Place;
+use crate::schema::value::Value;
+use crate::schema::{Type, suggest};
+
+/// Values for a job file's `variable` blocks.
+///
+/// From weakest to strongest: a variable's `default`, the environment, each file, and each
+/// [`set`](Self::set).
+#[derive(Clone, Debug, Default)]
+pub struct JobVariables {
+    env: Vec<(String, String)>,
+    files: Vec<PathBuf>,
+    set: Vec<(String, String)>,
+}
+
+impl JobVariables {
+    /// Starts with this process's `NOMAD_VAR_name` variables. The default starts with none.
+    pub fn from_env() -> Self {
+        let ours = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(), value.into_string().ok()?))
+        };
+        Self { env: std::env::vars_os().filter_map(ours).collect(), ..Self::default() }
+    }
+
+    /// `-var-file`: a file of `name = value` in HCL 2, or a JSON object.
+    #[must_use]
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.files.push(path.into());
+        self
+    }
+
+    /// `-var name=value`. The value is plain text, or HCL if the variable is a collection.
+    #[must_use]
+    pub fn set(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.set.push((name.into(), value.into()));
+        self
+    }
+
+    pub(super) fn any_given(&self) -> bool {
+        !self.files.is_empty() || !self.set.is_empty()
+    }
+
+    /// The value of every variable that `document` declares.
+    pub(super) fn resolve(
+        &self,
+        document: &Document,
+        evaluator: &mut Evaluator<'_>,
+        limits: FileLimits,
+    ) -> Parsed<BTreeMap<String, Value>> {
+        let mut declared = declarations(document, evaluator)?;
+        for (name, text) in &self.env {
+            if let Some(variable) = declared.get_mut(name) {
+                variable
+                    .assign_text(text, evaluator)
+                    .map_err(|error| error.within(&format!("NOMAD_VAR_{name}")))?;
+            }
+        }
+        for path in &self.files {
+            for (name, value, place) in read_file(path, evaluator, limits)? {
+                find(&mut declared, &name, &place)?
+                    .assign(value, &place)
+                    .map_err(|error| error.within(&format!("variable {name:?}")))?;
+            }
+        }
+        for (name, text) in &self.set {
+            let variable = find(&mut declared, name, &Place::default())?;
+            variable
+                .assign_text(text, evaluator)
+                .map_err(|error| error.within(&format!("variable {name:?}")))?;
+        }
+        let finish = |(name, variable): (String, Variable)| match variable.value {
+            Some(value) => Ok((name, value)),
+            None => {
+                let error = variable.place.error(format!("variable {name:?} has no value"));
+                Err(error.with_help(format!("pass `--var {name}=VALUE`, or give it a `default`")))
+            }
+        };
+        declared.into_iter().map(finish).collect()
+    }
+}
+
+struct Variable {
+    /// `None` where neither `type` nor a plain default says.
+    ty: Option<Type>,
+    value: Option<Value>,
+    place: Place,
+}
+
+impl Variable {
+    fn new(ty: Option<Type>, default: Option<(Value, Place)>, place: Place) -> Parsed<Self> {
+        let ty = ty.or(match &default {
+            Some((Value::String(_), _)) => Some(Type::String),
+            Some((Value::Number(_), _)) => Some(Type::Number),
+            Some((Value::Bool(_), _)) => Some(Type::Bool),
+            Some((Value::List(_) | Value::Map(_), _)) => Some(Type::Any),
+            _ => None,
+        });
+        let mut variable = Self { ty, value: None, place };
+        if let Some((value, place)) = default {
+            variable.assign(value, &place).map_err(|error| error.within("default"))?;
+        }
+        Ok(variable)
+    }
+
+    fn assign(&mut self, value: Value, place: &Place) -> Parsed<()> {
+        self.value = Some(
+            self.ty
+                .as_ref()
+                .unwrap_or(&Type::Any)
+                .convert(value)
+                .map_err(|message| place.error(message))?,
+        );
+        Ok(())
+    }
+
+    fn assign_text(&mut self, text: &str, evaluator: &mut Evaluator<'_>) -> Parsed<()> {
+        let value = match self.ty {
+            None | Some(Type::String | Type::Number | Type::Bool) => Value::String(text.to_owned()),
+            Some(_) => evaluator.source(text).map_err(|failure| {
+                failure.with_help("write it as HCL: [\"a\"] or {a = 1}").at(&self.place)
+            })?,
+        };
+        self.assign(value, &self.place.clone())
+    }
+}
+
+fn find<'a>(
+    declared: &'a mut BTreeMap<String, Variable>,
+    name: &str,
+    place: &Place,
+) -> Parsed<&'a mut Variable> {
+    let help =
+        (!declared.contains_key(name)).then(|| suggest(name, declared.keys().map(String::as_str)));
+    declared.get_mut(name).ok_or_else(|| {
+        place
+            .error(format!("the job declares no variable {name:?}"))
+            .with_help(help.unwrap_or_default())
+    })
+}
+
+fn declarations(
+    document: &Document,
+    evaluator: &mut Evaluator<'_>,
+) -> Parsed<BTreeMap<String, Variable>> {
+    let mut declared = BTreeMap::new();
+    let mut declare = |name: &str, ty, default: Option<&Expression>, place: Place| {
+        let default = default.map(|value| {
+            document.evaluate(evaluator, value).map(|default| (default, document.place(value)))
+        });
+        match declared
+            .insert(name.to_owned(), Variable::new(ty, default.transpose()?, place.clone())?)
+        {
+            Some(_) => Err(place.error(format!("variable {name:?} is declared twice"))),
+            None => Ok(()),
+        }
+    };
+    for block in document.body.get_blocks("variable") {
+        let name = document.only_label(block)?;
+        document.only(block, &["default", "description", "sensitive", "type", "validation"])?;
+        let default = block.body.get_attribute("default").map(|default| &default.value);
+        declare(name, declared_type(document, block)?, default, document.place(name))?;
+    }
+    for block in document.body.get_blocks("variables") {
+        for attribute in document.attributes(&block.body)? {
+            declare(&attribute.key, None, Some(&attribute.value), document.place(&attribute.key))?;
+        }
+    }
+    Ok(declared)
+}
+
+fn declared_type(document: &Document, block: &Block) -> Parsed<Option<Type>> {
+    let parse = |ty: &Expression| {
+        Type::from_expression(ty).ok_or_else(|| {
+            let help =
+                "write it without quotes: string, number, bool, any, list(string), map(string)";
+            document.place(ty).error("this is not a type").with_help(help)
+        })
+    };
+    block.body.get_attribute("type").map(|ty| parse(&ty.value)).transpose()
+}
+
+fn read_file(
+    path: &std::path::Path,
+    evaluator: &mut Evaluator<'_>,
+    limits: FileLimits,
+) -> Parsed<Vec<(String, Value, Place)>> {
+    let source = source::read(path, limits)?;
+    if source::is_json(&source) {
+        let root = json::parse(&source, limits.nesting, Objects::Plain)?;
+        return Ok(root
+            .entries()
+            .map(|entry| (entry.key.clone(), entry.value.to_value(), entry.place.clone()))
+            .collect());
+    }
+    let document = Document::parse(&source)?;
+    let mut values = Vec::new();
+    for attribute in document.attributes(&document.body)? {
+        values.push((
+            attribute.key.as_str().to_owned(),
+            document.evaluate(evaluator, &attribute.value)?,
+            document.place(&attribute.key),
+        ));
+    }
+    Ok(values)
+}

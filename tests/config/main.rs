@@ -1,0 +1,4 @@
+//! Config and job files, through the public API.
+#![cfg(feature = "tasks")]
+
+mod jobs;
