@@ -1,7 +1,6 @@
 //! Runs tasks on a host.
 
 use super::{Host, HostBuilder, HostError};
-use crate::manager::Ending;
 
 /// Empty until the host has started.
 pub(super) type Runner = std::sync::OnceLock<()>;
@@ -13,5 +12,5 @@ impl Host {
     }
 
     /// Stops the tasks or lets go of them. Call it while their drivers still run.
-    pub(super) fn end_tasks(&self, _ending: Ending) {}
+    pub(super) fn end_tasks(&self) {}
 }
