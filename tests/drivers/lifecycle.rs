@@ -37,12 +37,30 @@ pub trait Subject {
 
     /// The task's `config` block that runs `script` in a shell. It may change `task`, whose
     /// directories exist.
-    fn script(&mut self, script: &str, task: &mut TaskConfig) -> serde_json::Value;
+    fn script(&mut self, _script: &str, _task: &mut TaskConfig) -> serde_json::Value {
+        panic!("a subject needs `script` or `workload`")
+    }
+
+    /// In place of `script`, for a driver whose tasks have no shell.
+    fn workload(&mut self, _: Workload, script: &str, task: &mut TaskConfig) -> serde_json::Value {
+        self.script(script, task)
+    }
 
     /// What holds for its tasks beyond its capabilities.
     fn promises(&self) -> Promises {
         Promises::default()
     }
+}
+
+/// What a script does, as far as the suite checks it without [`Promises::is_the_task`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Workload {
+    /// Prints `out-42`, and exits with 3.
+    Exits,
+    /// Prints `ready`, and runs until it is stopped.
+    Idles,
+    /// Prints `ready`, and runs until it is killed.
+    IgnoresTheStop,
 }
 
 /// What a driver's capabilities do not say.
@@ -105,7 +123,7 @@ pub fn run_all(subject: &mut dyn Subject) {
 const IDLE: &str = r#"echo ready; until [ -e "$NOMAD_TASK_DIR/go" ]; do sleep 0.1; done"#;
 
 fn ready(subject: &mut dyn Subject, script: &str) -> (Task, Arc<dyn TaskHandle>) {
-    let (task, handle) = Task::run(subject, script);
+    let (task, handle) = Task::run(subject, Workload::Idles, script);
     task.expect_stdout("ready");
     (task, handle)
 }
@@ -124,7 +142,8 @@ fn store(handle: Arc<dyn TaskHandle>) -> StoredHandle {
 }
 
 pub fn runs_to_its_end(subject: &mut dyn Subject) {
-    let (task, handle) = Task::run(subject, r#"echo out-$((6*7)); echo "$GREETING" >&2; exit 3"#);
+    let (task, handle) =
+        Task::run(subject, Workload::Exits, r#"echo out-$((6*7)); echo "$GREETING" >&2; exit 3"#);
     let exit = wait(&handle);
     task.expect_stdout("out-42");
     if subject.promises().is_the_task {
@@ -143,7 +162,7 @@ pub fn runs_to_its_end(subject: &mut dyn Subject) {
 pub fn refuses_a_strange_key(subject: &mut dyn Subject) {
     let driver = subject.driver();
     let mut task = Task::new(&*driver);
-    let mut config = subject.script("true", &mut task.config);
+    let mut config = subject.workload(Workload::Exits, "exit 3", &mut task.config);
     config["no_such_key"] = true.into();
     let why = task.configure(&*driver, &config).unwrap_err();
     assert!(why.contains("no_such_key"), "{why}");
@@ -161,7 +180,9 @@ pub fn stops_on_its_signal(subject: &mut dyn Subject) {
 }
 
 pub fn is_killed_after_the_timeout(subject: &mut dyn Subject) {
-    let (_task, handle) = ready(subject, &format!("trap '' TERM; {IDLE}"));
+    let (task, handle) =
+        Task::run(subject, Workload::IgnoresTheStop, &format!("trap '' TERM; {IDLE}"));
+    task.expect_stdout("ready");
     let (started, timeout) = (std::time::Instant::now(), Duration::from_secs(1));
     handle.kill(Some("SIGTERM"), timeout, &Cancel::never()).unwrap();
     let exit = wait(&handle);

@@ -21,7 +21,7 @@ use crate::plugin::{Cancel, ErrorKind, ExecSession, PluginError, TaskHandle};
 use crate::sys::process::Process;
 use crate::sys::task::cgroup::Cgroup;
 use crate::sys::task::ready::Readiness;
-use crate::sys::task::signal;
+use crate::sys::task::{signal, tree};
 use crate::sys::thread::lock;
 
 /// The driver's state in a stored handle.
@@ -145,6 +145,13 @@ impl ProcessHandle {
         if let Some(process) = Process::find(&self.record.process) {
             process.kill_group();
             process.signal(Signal::KILL)?;
+        }
+        // Once the first process has gone, its pid alone no longer says whose a session is.
+        if let Some(id) = self.stored.config.env.get("NOMAD_ALLOC_ID") {
+            let mark = format!("NOMAD_ALLOC_ID={id}");
+            for orphan in tree::session_with(&self.record.process, &mark) {
+                orphan.signal(Signal::KILL)?;
+            }
         }
         self.record.cgroup.as_ref().map_or(Ok(()), Cgroup::remove)?;
         self.keeper.forget(self.id());

@@ -5,7 +5,6 @@ use std::path::{Component, Path, PathBuf};
 use rustix::thread::CapabilitySet;
 use serde::Deserialize;
 
-use super::supervisor::other_user;
 use super::{Program, Supervisor};
 use crate::model::{
     Capabilities, DeviceNode, DnsConfig, DriverFingerprint, FsIsolation, NetworkMode, TaskConfig,
@@ -15,8 +14,9 @@ use crate::plugin::{Cancel, Context, PluginError, Started};
 use crate::schema::{Spec, Type};
 use crate::sys::task::cgroup::Cgroup;
 use crate::sys::task::launch::Isolation;
+use crate::sys::task::mounts;
 use crate::sys::task::privileges::{Privileges, capability};
-use crate::sys::task::root::{self, Bind, Node, Root};
+use crate::sys::task::root::{Bind, Node, Root};
 
 const DEFAULT_USER: &str = "nobody";
 const NEEDS_ROOT: &str = "Driver must run as root";
@@ -95,7 +95,7 @@ impl Isolator {
         if !rustix::process::geteuid().is_root() {
             return Some(DriverFingerprint::undetected(NEEDS_ROOT));
         }
-        let why = root::probe().and_then(|()| Cgroup::plan("probe", "")).err()?;
+        let why = mounts::probe().and_then(|()| Cgroup::plan("probe", "")).err()?;
         Some(DriverFingerprint::unhealthy(why.to_string()))
     }
 
@@ -115,8 +115,7 @@ impl Isolator {
         let wishes = task.decode()?;
         self.privileges(&wishes)?;
         self.namespaces(&wishes)?;
-        self.root(task)?;
-        other_user(&task.user).map(drop)
+        self.root(task).map(drop)
     }
 
     /// Starts `program` with the task's directory as its root, and `also` mounted there.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::supervisor::other_user;
 use super::{Program, Supervisor, VERSION};
 use crate::model::{Capabilities, DriverFingerprint, NetworkMode, StoredHandle, TaskConfig};
 use crate::plugin::{Cancel, Driver, Plugin, PluginError, Started, TaskContext, TaskHandle};
@@ -74,7 +73,7 @@ impl Driver for RawExec {
     }
 
     fn validate(&self, task: &TaskConfig) -> Result<(), PluginError> {
-        other_user(&CommandLine::program(task)?.user).map(drop)
+        CommandLine::program(task).map(drop)
     }
 
     fn start(&self, task: &TaskContext, cancel: &Cancel) -> Result<Started, PluginError> {

@@ -127,7 +127,7 @@ impl Supervisor {
 }
 
 /// The user to become, unless it is the one that this process is.
-pub(super) fn other_user(name: &str) -> Result<Option<User>, PluginError> {
+fn other_user(name: &str) -> Result<Option<User>, PluginError> {
     if name.is_empty() {
         return Ok(None);
     }

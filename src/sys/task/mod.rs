@@ -3,6 +3,7 @@
 pub(crate) mod cgroup;
 pub(crate) mod launch;
 pub(crate) mod message;
+pub(crate) mod mounts;
 pub(crate) mod privileges;
 pub(crate) mod ready;
 pub(crate) mod root;

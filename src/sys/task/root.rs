@@ -7,21 +7,17 @@
 //! Every mount but `/dev` is `nodev`, and `/dev` is read-only. So a node that the task makes
 //! itself cannot be opened, on either version of cgroups.
 
-use std::ffi::CStr;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxAttributes, StatxFlags, makedev, mknodat};
-use rustix::mount::{
-    self, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
-    UnmountFlags,
-};
+use rustix::mount::{self, MountAttrFlags, MountFlags, MountPropagationFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
 use super::Doing;
+use super::mounts::{Detached, INERT, Unsealed, mount_new};
 use super::privileges::User;
 
 /// What a task sees of the host, read-only.
@@ -29,7 +25,6 @@ const SYSTEM_DIRS: [&str; 7] = ["/usr", "/bin", "/etc", "/lib", "/lib32", "/lib6
 const RESOLV_CONF: &str = "/etc/resolv.conf";
 /// Holds the files and nodes that are made here, to be mounted elsewhere.
 const STAGE: &str = "/dev/.hostler";
-const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 const STANDARD_NODES: [(&str, u32, u32); 6] = [
     ("null", 1, 3),
     ("zero", 1, 5),
@@ -79,19 +74,6 @@ pub(crate) struct Node {
     pub(crate) mode: u32,
 }
 
-/// A bind mount that is not yet anywhere.
-struct Detached {
-    tree: OwnedFd,
-    target: PathBuf,
-}
-
-/// Says why this process cannot build a root, if it cannot.
-pub(crate) fn probe() -> io::Result<()> {
-    // With nothing to change, the kernel checks only that it has the call and that we may use it.
-    set_attributes(CWD, MountAttrFlags::empty(), MountPropagationFlags::empty(), false)
-        .doing("make mounts (that takes Linux 5.12 and CAP_SYS_ADMIN)")
-}
-
 impl Bind {
     /// `path`, read-only and in the same place.
     pub(crate) fn system(path: impl AsRef<Path>) -> Self {
@@ -112,44 +94,7 @@ impl Bind {
         } else {
             MountPropagationFlags::PRIVATE
         };
-        Detached::new(&self.source, &self.target, flags, propagation)
-    }
-}
-
-impl Detached {
-    fn new(
-        source: &Path,
-        target: &Path,
-        flags: MountAttrFlags,
-        propagation: MountPropagationFlags,
-    ) -> io::Result<Self> {
-        let how = OpenTreeFlags::OPEN_TREE_CLONE
-            | OpenTreeFlags::OPEN_TREE_CLOEXEC
-            | OpenTreeFlags::AT_RECURSIVE;
-        let tree = mount::open_tree(CWD, source, how).doing(format_args!("mount {source:?}"))?;
-        set_attributes(tree.as_fd(), flags, propagation, true)
-            .doing(format_args!("restrict the mount of {source:?}"))?;
-        Ok(Self { tree, target: target.into() })
-    }
-
-    /// A read-only mount in which a device node works.
-    fn with_devices(source: &Path, target: &Path) -> io::Result<Self> {
-        Self::new(source, target, MountAttrFlags::MOUNT_ATTR_RDONLY, MountPropagationFlags::PRIVATE)
-    }
-
-    fn attach(self) -> io::Result<()> {
-        let Self { tree, target } = self;
-        let is_dir = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
-        if !target.exists() {
-            let dir = if is_dir { &target } else { target.parent().unwrap_or(&target) };
-            fs::create_dir_all(dir)
-                .and_then(|()| if is_dir { Ok(()) } else { fs::write(&target, "") })
-                .doing(format_args!(
-                    "make the mount point {target:?} (the system's directories are read-only)"
-                ))?;
-        }
-        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-        mount::move_mount(&tree, "", CWD, &target, flags).doing(format_args!("mount at {target:?}"))
+        Detached::new(CWD, &self.source, &self.target, flags, propagation)
     }
 }
 
@@ -181,24 +126,23 @@ impl Root {
             }
         }
         mount_dev()?;
+        let mut unsealed = Unsealed::default();
+        unsealed.add(Path::new("/dev"))?;
         mount_new("sysfs", "/sys", INERT | MountFlags::RDONLY, c"")?;
-        binds.into_iter().try_for_each(Detached::attach)?;
+        binds.into_iter().try_for_each(|bind| unsealed.attach(bind))?;
         for (index, (node, device)) in self.nodes.iter().zip(devices).enumerate() {
-            node.make(&Path::new(STAGE).join(index.to_string()), &device, user)?;
+            unsealed.attach(node.make(
+                &Path::new(STAGE).join(index.to_string()),
+                &device,
+                user,
+            )?)?;
         }
         if let Some(text) = &self.resolv_conf {
             let source = Path::new(STAGE).join("resolv.conf");
             fs::write(&source, text)?;
-            Bind { source, ..Bind::system(RESOLV_CONF) }.pick_up()?.attach()?;
+            unsealed.attach(Bind { source, ..Bind::system(RESOLV_CONF) }.pick_up()?)?;
         }
-        let dev = fs::File::open("/dev")?;
-        set_attributes(
-            dev.as_fd(),
-            MountAttrFlags::MOUNT_ATTR_RDONLY,
-            MountPropagationFlags::empty(),
-            false,
-        )
-        .doing("make /dev read-only")?;
+        unsealed.seal()?;
         // Last, since its links lead to whatever this process holds open.
         mount_proc()
     }
@@ -246,7 +190,7 @@ impl Node {
         staged: &Path,
         device: &rustix::fs::Stat,
         user: Option<&User>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Detached> {
         let kind = FileType::from_raw_mode(device.st_mode);
         if !matches!(kind, FileType::CharacterDevice | FileType::BlockDevice) {
             return Err(io::Error::other(format!(
@@ -258,7 +202,7 @@ impl Node {
             .doing(format_args!("make the device {:?}", self.target))?;
         let (uid, gid) = user.map_or((None, None), User::ids);
         rustix::fs::chown(staged, uid, gid)?;
-        Detached::with_devices(staged, &self.target)?.attach()
+        Detached::with_devices(staged, &self.target)
     }
 }
 
@@ -284,14 +228,6 @@ fn pick_up_system() -> io::Result<(Vec<Detached>, Vec<Link>)> {
         trees.push(bind.pick_up()?);
     }
     Ok((trees, links))
-}
-
-fn mount_new(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
-    if fs::symlink_metadata(target).is_ok_and(|found| !found.is_dir()) {
-        fs::remove_file(target)?;
-    }
-    fs::create_dir_all(target)?;
-    mount::mount(kind, target, kind, flags, options).doing(format_args!("mount {kind} at {target}"))
 }
 
 fn mount_dev() -> io::Result<()> {
@@ -329,24 +265,4 @@ fn mount_proc() -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// `mount_setattr`, which alone can make a whole tree of mounts read-only.
-fn set_attributes(
-    tree: BorrowedFd,
-    set: MountAttrFlags,
-    propagation: MountPropagationFlags,
-    recursive: bool,
-) -> io::Result<()> {
-    // The kernel's `mount_attr`: to set, to clear, propagation, user namespace.
-    let attributes = [u64::from(set.bits()), 0, u64::from(propagation.bits()), 0];
-    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (fd, size) = (tree.as_raw_fd(), size_of_val(&attributes));
-    // SAFETY: the path is a C string, `attributes` has the size given, and both outlive the call.
-    match unsafe {
-        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &attributes, size)
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }

@@ -60,9 +60,13 @@ fn block_only(signals: &[Signal]) -> libc::sigset_t {
 
 /// Ignores and blocks nothing. Both pass through exec, and a served plugin ignores SIGINT.
 pub(crate) fn reset() {
+    // All zeros is the default action. The C library would refuse the two signals that it keeps
+    // for itself, though its own `posix_spawn` leaves them ignored.
+    let (default, none) = ([0u64; 8], std::ptr::null_mut::<u8>());
+    let set_bytes = (libc::SIGRTMAX() as usize).div_ceil(8);
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default action runs no code of ours. A number that is not allowed fails.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: `default` is larger than the kernel's `sigaction`, and runs no code of ours.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, none, set_bytes) };
     }
     block_only(&[]);
 }

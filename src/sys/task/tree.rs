@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use crate::model::ProcessId;
+use crate::sys::process::{Process, Stat};
+
 /// What `/proc/PID/stat` says that a process uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Usage {
@@ -65,6 +68,17 @@ pub(crate) fn descendants(pid: u32) -> Vec<u32> {
         pending.extend(children(parent).into_iter().filter(|&child| found.insert(child)));
     }
     found.into_iter().collect()
+}
+
+/// The processes in the session that `leader` began, which have `variable` in their environment.
+pub(crate) fn session_with(leader: &ProcessId, variable: &str) -> Vec<Process> {
+    let member = |pid| {
+        let start_time = Stat::of(pid).filter(|stat| stat.session == leader.pid)?.start_time;
+        let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+        environment.split(|&byte| byte == 0).find(|entry| *entry == variable.as_bytes())?;
+        Process::find(&ProcessId { pid, start_time, boot_id: leader.boot_id.clone() })
+    };
+    numbered("/proc").filter_map(member).collect()
 }
 
 #[cfg(test)]

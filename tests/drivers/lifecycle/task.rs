@@ -16,7 +16,7 @@ use hostler::plugin::{Cancel, Driver, PluginError, TaskContext, TaskHandle};
 use hostler::schema::Config;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 
-use super::Subject;
+use super::{Subject, Workload};
 
 /// How long anything may take on a loaded machine.
 pub const DEADLINE: Duration = Duration::from_secs(120);
@@ -131,10 +131,14 @@ impl Task {
     }
 
     /// Starts `script` as the subject spells it.
-    pub fn run(subject: &mut dyn Subject, script: &str) -> (Self, Arc<dyn TaskHandle>) {
+    pub fn run(
+        subject: &mut dyn Subject,
+        workload: Workload,
+        script: &str,
+    ) -> (Self, Arc<dyn TaskHandle>) {
         let driver = subject.driver();
         let mut task = Self::new(&*driver);
-        let block = subject.script(script, &mut task.config);
+        let block = subject.workload(workload, script, &mut task.config);
         task.configure(&*driver, &block).unwrap();
         let handle = task.start(&driver).unwrap();
         (task, handle)

@@ -1,0 +1,98 @@
+//! The drivers on other hosts: one that is not root, one with no cgroups, and Nomad.
+//!
+//! To the kernel a user and a mount namespace are a thread's own, and pass to what it starts.
+
+use std::fs;
+use std::path::Path;
+
+use hostler::model::DriverHealth;
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{self, UnshareFlags};
+use serde_json::json;
+
+use crate::builtin::{Builtin, shell};
+use crate::lifecycle;
+
+const NOBODY: u32 = 65534;
+
+fn on_a_thread(test: impl FnOnce() + Send) {
+    std::thread::scope(|scope| drop(scope.spawn(test)));
+}
+
+fn with_own_mounts(test: impl FnOnce() + Send) {
+    on_a_thread(|| {
+        // SAFETY: the descriptor table stays shared.
+        unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
+        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .unwrap();
+        test();
+    });
+}
+
+#[test]
+fn without_root_only_raw_exec_runs() {
+    // The build directory may be closed to other users.
+    let dir = tempfile::tempdir().unwrap();
+    let keeper = dir.path().join("hostler-keeper");
+    crate::support::process::run(
+        std::process::Command::new("cp").arg(env!("CARGO_BIN_EXE_hostler-keeper")).arg(&keeper),
+    );
+    std::os::unix::fs::chown(&dir, Some(NOBODY), None).unwrap();
+    on_a_thread(|| {
+        thread::set_thread_gid(Gid::from_raw(NOBODY)).unwrap();
+        thread::set_thread_uid(Uid::from_raw(NOBODY)).unwrap();
+        let mut raw = Builtin::with_keeper("raw_exec", json!({"enabled": true}), Some(keeper));
+        lifecycle::run_all(&mut raw);
+        let mut task = raw.task(shell("id -un"));
+        task.config.user = "nobody".into();
+        assert_eq!(raw.output(&mut task), "nobody\n");
+        task.config.user = "daemon".into();
+        assert!(raw.refusal(&mut task).contains("only root"));
+
+        let exec = Builtin::exec();
+        let report = exec.driver.fingerprint().unwrap();
+        assert!(report.health == DriverHealth::Undetected && report.description.contains("root"));
+        assert!(exec.refusal(&mut exec.task(shell("true"))).contains("cannot be isolated"));
+    });
+}
+
+#[test]
+fn without_cgroups_exec_says_so_and_runs_nothing() {
+    with_own_mounts(|| {
+        mount::mount("tmpfs", "/sys/fs/cgroup", "tmpfs", MountFlags::empty(), None).unwrap();
+        let (exec, raw) = (Builtin::exec(), Builtin::raw_exec());
+        let report = exec.driver.fingerprint().unwrap();
+        assert_eq!(report.health, DriverHealth::Unhealthy);
+        assert!(report.description.contains("memory controller"), "{}", report.description);
+        assert!(exec.refusal(&mut exec.task(shell("true"))).contains("cannot be isolated"));
+        assert_eq!(raw.output(&mut raw.task(shell("echo runs"))), "runs\n");
+    });
+}
+
+#[test]
+fn a_root_that_nomad_has_filled_gets_nothing_more() {
+    with_own_mounts(|| {
+        let exec = Builtin::exec();
+        let mut task = exec.task(shell("echo /etc/* /usr/*; [ -w /bin/sh ] || echo read-only"));
+        task.config.user = "root".into();
+        let root = task.config.task_dir();
+        let libraries =
+            crate::support::process::run(std::process::Command::new("ldd").arg("/bin/sh"));
+        for file in libraries
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+            .chain(["/bin/sh", "/etc/passwd"])
+        {
+            let copy = root.join(Path::new(file).strip_prefix("/").unwrap());
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(file, copy).unwrap();
+        }
+        fs::create_dir(root.join("alloc")).unwrap();
+        mount::mount_bind(task.config.shared_dir(), root.join("alloc")).unwrap();
+        let seen = exec.output(&mut task);
+        mount::unmount(root.join("alloc"), UnmountFlags::DETACH).unwrap();
+        assert!(seen.starts_with("/etc/passwd /usr/") && !seen.contains("/usr/bin"), "{seen}");
+        assert!(seen.ends_with("read-only\n"), "{seen}");
+    });
+}

@@ -1,0 +1,13 @@
+//! The built-in process drivers, through the driver interface. Most of these tests need root.
+#![cfg(feature = "tasks")]
+
+mod builtin;
+mod exec;
+mod hosts;
+mod java;
+mod keeper;
+mod lifecycle;
+mod logs;
+mod raw_exec;
+#[path = "../support/mod.rs"]
+mod support;
