@@ -122,6 +122,8 @@ impl AgentConfig {
         for client in top.blocks("client")? {
             self.add_client(client)?;
         }
+        self.driver_allowlist = self.list(["driver.allowlist", "driver.whitelist"]);
+        self.driver_denylist = self.list(["driver.denylist", "driver.blacklist"]);
         for (label, block) in top.labelled("plugin")? {
             self.add_plugin(label, block)?;
         }
@@ -173,14 +175,7 @@ impl AgentConfig {
                 });
             replace(&mut self.raw_exec_enable, enable?);
         }
-        let options = client.map("options")?;
-        let list_changed =
-            options.keys().any(|key| key.starts_with("driver.") && key.ends_with("list"));
-        self.options.extend(options);
-        if list_changed {
-            self.driver_allowlist = self.list(["driver.allowlist", "driver.whitelist"]);
-            self.driver_denylist = self.list(["driver.denylist", "driver.blacklist"]);
-        }
+        self.options.extend(client.map("options")?);
         Ok(())
     }
 

@@ -32,13 +32,11 @@ pub(crate) struct Evaluator<'a> {
     budget: &'a Budget,
     /// The variables of the enclosing `for`s, innermost last.
     bound: Vec<(String, Value)>,
-    /// The indentation that the parser took off the heredoc being rendered.
-    indent: usize,
 }
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn new(scope: &'a dyn Scope, budget: &'a Budget) -> Self {
-        Self { scope, budget, bound: Vec::new(), indent: 0 }
+        Self { scope, budget, bound: Vec::new() }
     }
 
     /// Parses and evaluates an expression.

@@ -1,7 +1,5 @@
 //! Strings with `${...}` and `%{...}` in them.
 
-use std::borrow::Cow;
-
 use hcl::edit::template::{Directive, Element, Strip, Template};
 
 use super::{Evaluator, Failure, Outcome};
@@ -26,12 +24,13 @@ impl Evaluator<'_> {
         if let Some(Element::Interpolation(only)) = template.as_single_element() {
             return self.expression(&only.expr);
         }
-        let mut text = String::new();
-        let outer = std::mem::replace(&mut self.indent, indent);
-        let outcome = self.render(template, Strip::None, None, &mut text);
-        self.indent = outer;
-        outcome?;
-        Ok(Value::String(text))
+        let mut output = Output {
+            text: String::new(),
+            indent,
+            unindent: !strips_a_margin(template, Strip::None),
+        };
+        self.render(template, Strip::None, None, &mut output)?;
+        Ok(Value::String(output.text))
     }
 
     /// `before` and `after` are the `~` marks of the directives around `template`. No `after`
@@ -41,48 +40,39 @@ impl Evaluator<'_> {
         template: &Template,
         mut before: Strip,
         after: Option<Strip>,
-        text: &mut String,
+        output: &mut Output,
     ) -> Outcome<()> {
         let mut elements = template.iter().peekable();
+        let mut first = true;
         while let Some(element) = elements.next() {
             match element {
                 Element::Literal(literal) => {
-                    self.budget.spend(literal.len() + self.indent)?;
+                    let lines = literal.matches('\n').count() + 1;
+                    self.budget.spend(literal.len() + lines.saturating_mul(output.indent))?;
                     let next = elements.peek().map(|next| marks(next).0).or(after);
-                    // The parser unindents a heredoc's own text, but not the text in its directives.
-                    let mut kept = match after {
-                        Some(_) => unindent(literal, self.indent).into(),
-                        None => Cow::from(literal.as_str()),
-                    };
-                    if before.strip_end() {
-                        kept = strip_start(&kept, self.indent, next.is_some()).into();
-                    }
-                    text.push_str(if next.is_some_and(|next| next.strip_start()) {
-                        strip_end(&kept)
-                    } else {
-                        &kept
-                    });
+                    let own = after.is_none();
+                    output.push(literal, own, own && first, before, next);
                 }
                 Element::Interpolation(interpolation) => {
-                    text.push_str(&self.expression(&interpolation.expr)?.to_text()?)
+                    output.text.push_str(&self.expression(&interpolation.expr)?.to_text()?)
                 }
-                Element::Directive(directive) => self.directive(directive, text)?,
+                Element::Directive(directive) => self.directive(directive, output)?,
             }
-            before = marks(element).1;
+            (before, first) = (marks(element).1, false);
         }
         Ok(())
     }
 
-    fn directive(&mut self, directive: &Directive, text: &mut String) -> Outcome<()> {
+    fn directive(&mut self, directive: &Directive, output: &mut Output) -> Outcome<()> {
         match directive {
             Directive::If(choice) => {
                 let (then, otherwise, end) =
                     (&choice.if_expr, &choice.else_expr, choice.endif_expr.strip);
                 if self.condition(&then.cond_expr)? {
                     let after = otherwise.as_ref().map_or(end, |otherwise| otherwise.strip);
-                    self.render(&then.template, then.strip, Some(after), text)
+                    self.render(&then.template, then.strip, Some(after), output)
                 } else if let Some(otherwise) = otherwise {
-                    self.render(&otherwise.template, otherwise.strip, Some(end), text)
+                    self.render(&otherwise.template, otherwise.strip, Some(end), output)
                 } else {
                     Ok(())
                 }
@@ -91,7 +81,7 @@ impl Evaluator<'_> {
                 let (head, end) = (&each.for_expr, each.endfor_expr.strip);
                 let names = (head.key_var.as_ref(), head.value_var.value());
                 self.each(names, &head.collection_expr, |this| {
-                    this.render(&head.template, head.strip, Some(end), text)
+                    this.render(&head.template, head.strip, Some(end), output)
                 })
             }
         }
@@ -110,28 +100,71 @@ fn marks(element: &Element) -> (Strip, Strip) {
     }
 }
 
-/// A `~` takes the white space of the line beside it, that line's end included. In Nomad, the line
-/// that is joined on in this way keeps a `<<-` heredoc's indentation.
-fn strip_start(literal: &str, indent: usize, more_follows: bool) -> String {
-    let line = literal.split_inclusive('\n').next().unwrap_or_default();
-    let (taken, rest) = literal.split_at(line.len() - line.trim_start().len());
-    let joined =
-        taken.ends_with('\n') && !rest.starts_with('\n') && (more_follows || !rest.is_empty());
-    if joined { " ".repeat(indent) + rest } else { rest.into() }
+/// Whether a `~` takes the indentation of some line. Nomad then finds none common to all lines.
+fn strips_a_margin(template: &Template, after: Strip) -> bool {
+    let nexts = template.iter().skip(1).map(|next| marks(next).0).chain([after]);
+    template.iter().zip(nexts).enumerate().any(|(index, (element, next))| match element {
+        Element::Literal(literal) => {
+            let margin = literal.trim_end_matches([' ', '\t']);
+            next.strip_start() && (margin.ends_with('\n') || (index == 0 && margin.is_empty()))
+        }
+        Element::Interpolation(_) => false,
+        Element::Directive(directive) => match &**directive {
+            Directive::For(each) => {
+                strips_a_margin(&each.for_expr.template, each.endfor_expr.strip)
+            }
+            Directive::If(choice) => {
+                let (otherwise, end) = (choice.else_expr.as_ref(), choice.endif_expr.strip);
+                strips_a_margin(
+                    &choice.if_expr.template,
+                    otherwise.map_or(end, |otherwise| otherwise.strip),
+                ) || otherwise.is_some_and(|otherwise| strips_a_margin(&otherwise.template, end))
+            }
+        },
+    })
 }
 
-fn strip_end(literal: &str) -> &str {
-    let line = literal.split_inclusive('\n').next_back().unwrap_or_default();
-    &literal[..literal.len() - (line.len() - line.trim_end().len())]
+/// A string being rendered.
+///
+/// Nomad applies `~` first and unindents a `<<-` heredoc afterwards. The parser has unindented the
+/// heredoc's own text already, though not the text in its directives, so that is undone first.
+struct Output {
+    text: String,
+    /// What the parser took off each line.
+    indent: usize,
+    unindent: bool,
 }
 
-/// Takes up to `indent` spaces or tabs off each line but the first and the blank ones.
-fn unindent(literal: &str, indent: usize) -> String {
-    let mut lines = literal.split_inclusive('\n');
-    let first = lines.next();
-    let rest = lines.map(|line| match line.trim_start_matches([' ', '\t']) {
-        "\n" => line,
-        text => &line[indent.min(line.len() - text.len())..],
-    });
-    first.into_iter().chain(rest).collect()
+impl Output {
+    /// `own` text is outside any directive, and `first` text starts the string.
+    fn push(&mut self, literal: &str, own: bool, first: bool, before: Strip, next: Option<Strip>) {
+        let margin = " ".repeat(self.indent);
+        let mut written = String::new();
+        let mut lines = literal.split('\n').enumerate().peekable();
+        while let Some((index, line)) = lines.next() {
+            let last = lines.peek().is_none();
+            if own && (index > 0 || first) && (!line.is_empty() || (last && next.is_some())) {
+                written.push_str(&margin);
+            }
+            written.extend([line, if last { "" } else { "\n" }]);
+        }
+
+        // A `~` takes the white space of the line beside it, that line's end included.
+        let mut kept = written.as_str();
+        if before.strip_end() {
+            let line = kept.split_inclusive('\n').next().unwrap_or_default();
+            kept = &kept[line.len() - line.trim_start().len()..];
+        }
+        if next.is_some_and(|next| next.strip_start()) {
+            let line = kept.split_inclusive('\n').next_back().unwrap_or_default();
+            kept = &kept[..kept.len() - (line.len() - line.trim_end().len())];
+        }
+
+        for (index, line) in kept.split_inclusive('\n').enumerate() {
+            let text = line.trim_start_matches([' ', '\t']);
+            let cut = self.unindent && (index > 0 || first) && text != "\n";
+            self.text
+                .push_str(&line[if cut { self.indent.min(line.len() - text.len()) } else { 0 }..]);
+        }
+    }
 }

@@ -89,6 +89,14 @@ job "web" {
           %{~ for n in [1, 2] ~} ${n} %{~ endfor }
           tail $${x} %%{y}
         EOT
+        NESTED  = <<-EOT
+          head ${var.greeting}
+
+            %{ if true }
+            inside
+            %{ endif }
+          tail
+        EOT
         PLAIN   = <<EOT
   kept "${var.greeting}" \n
 EOT
