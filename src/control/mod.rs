@@ -1,1 +1,29 @@
-//! The agent's control socket.
+//! The agent's control socket, and the JSON form of the node. This is for the `hostler` command,
+//! and no part of the library's API.
+//!
+//! A client sends one [`Request`] as a line of JSON. What follows is lines of JSON too, in either
+//! direction, until one side closes. The agent may end any exchange with `{"Error": "why"}`.
+#![allow(missing_docs)] // The types here are their own JSON.
+
+mod connection;
+mod server;
+mod socket;
+mod status;
+#[cfg(feature = "tasks")]
+pub mod tasks;
+pub mod view;
+
+pub use connection::{Connection, ControlError};
+use serde::{Deserialize, Serialize};
+pub use server::Server;
+pub use status::Status;
+
+/// The first line of a connection.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all_fields = "PascalCase")]
+pub enum Request {
+    /// Answered with [`Status`] lines: up to the first node, or with `watch` without end.
+    Status { watch: bool },
+    #[cfg(feature = "tasks")]
+    Task(tasks::Request),
+}

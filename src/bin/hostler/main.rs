@@ -1,3 +1,97 @@
-//! The command line.
+//! The `hostler` command. Each subcommand has a module, which parses, calls the library and prints.
 
-fn main() {}
+mod agent;
+mod check;
+mod common;
+mod failure;
+mod fingerprint;
+#[cfg(feature = "tasks")]
+mod jobs;
+mod logging;
+mod plugins;
+mod reserve;
+mod serve;
+mod session;
+mod show;
+mod signals;
+mod stats;
+mod status;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use common::Common;
+use failure::Outcome;
+use log::LevelFilter;
+
+/// Hosts Nomad's driver, device and CSI plugins without Nomad
+#[derive(Parser)]
+#[command(
+    name = "hostler",
+    version,
+    arg_required_else_help = true,
+    after_help = "\
+Example:
+  hostler fingerprint --plugin-dir ./plugins
+
+Exit codes: 0 success; 1 a plugin, check or agent failed; 2 bad usage or config"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+/// Each `Args` has its command's help.
+#[derive(Subcommand)]
+enum Command {
+    Fingerprint(fingerprint::Args),
+    Plugins(plugins::Args),
+    Validate(validate::Args),
+    Stats(stats::Args),
+    Reserve(reserve::Args),
+    Check(check::Args),
+    Agent(agent::Args),
+    Status(status::Args),
+    #[cfg(feature = "tasks")]
+    Run(jobs::RunArgs),
+    #[cfg(feature = "tasks")]
+    Task(jobs::TaskArgs),
+    Serve(serve::Args),
+}
+
+fn main() -> ExitCode {
+    let matches = Common::add_config_flag(Cli::command()).get_matches();
+    let Cli { command, mut common } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    common.read_config_flag(&matches);
+    run(command, &common).unwrap_or_else(failure::Failure::report)
+}
+
+fn run(command: Command, common: &Common) -> Outcome {
+    let log = |default| logging::install(common.log_level.unwrap_or(default));
+    match command {
+        // A served plugin has a logger of its own, which its host reads.
+        Command::Serve(_) => {}
+        Command::Agent(_) => log(LevelFilter::Info),
+        // The others say what went wrong themselves, once.
+        _ => log(LevelFilter::Off),
+    }
+    match command {
+        Command::Fingerprint(args) => fingerprint::run(args, common),
+        Command::Plugins(args) => plugins::run(args, common),
+        Command::Validate(args) => validate::run(args, common),
+        Command::Stats(args) => stats::run(args, common),
+        Command::Reserve(args) => reserve::run(args, common),
+        Command::Check(args) => check::run(args, common),
+        Command::Agent(args) => agent::run(args, common),
+        Command::Status(args) => status::run(args, common),
+        #[cfg(feature = "tasks")]
+        Command::Run(args) => jobs::run(args, common),
+        #[cfg(feature = "tasks")]
+        Command::Task(args) => jobs::task(args, common),
+        Command::Serve(args) => serve::run(args, common),
+    }
+}

@@ -1,0 +1,101 @@
+//! The node as tables.
+
+use hostler::control::view::{DriverView, EventView, NodeView};
+
+use super::{Table, printable_lines, sections};
+
+/// `--json` has all that the node keeps.
+const EVENTS_SHOWN: usize = 10;
+
+/// With `errors`, each plugin's last error is spelled out. Without, the caller tells them.
+pub fn node(node: &NodeView, errors: bool) -> String {
+    let mut attributes = Table::new(["ATTRIBUTE", "VALUE"]);
+    node.attributes.iter().for_each(|(name, value)| attributes.row([name, value]));
+    let mut drivers = Table::new(["DRIVER", "HEALTH", "DESCRIPTION"]);
+    for (name, driver) in &node.drivers {
+        drivers.row([name, driver_health(driver), &driver.health_description]);
+    }
+    let [devices, device_attributes] = devices(node);
+    sections([
+        attributes.render(),
+        drivers.render(),
+        devices,
+        device_attributes,
+        plugins(node),
+        if errors { last_errors(node) } else { String::new() },
+        if errors { events(node) } else { String::new() },
+    ])
+}
+
+pub(super) fn driver_health(driver: &DriverView) -> &'static str {
+    if driver.detected { health(driver.healthy) } else { "undetected" }
+}
+
+pub(super) fn health(healthy: bool) -> &'static str {
+    if healthy { "healthy" } else { "unhealthy" }
+}
+
+fn devices(node: &NodeView) -> [String; 2] {
+    let mut devices = Table::new(["DEVICE GROUP", "ID", "HEALTH", "PCI BUS", "DESCRIPTION"]);
+    let mut attributes = Table::new(["DEVICE GROUP", "ATTRIBUTE", "VALUE"]);
+    for group in &node.node_resources.devices {
+        let id = group.id();
+        if group.instances.is_empty() {
+            devices.row([&id, "", "", "", "no devices"]);
+        }
+        for it in &group.instances {
+            let bus = it.locality.as_ref().map_or("", |locality| &locality.pci_bus_id);
+            devices.row([&id, &it.id, health(it.healthy), bus, &it.health_description]);
+        }
+        for (name, value) in &group.attributes {
+            attributes.row([&id, name, &value.to_string()]);
+        }
+    }
+    [devices.render(), attributes.render()]
+}
+
+fn plugins(node: &NodeView) -> String {
+    let mut table = Table::new(["PLUGIN", "TYPE", "STATE", "PID", "RESTARTS"]);
+    for it in &node.plugins {
+        let pid = it.pid.map(|pid| pid.to_string()).unwrap_or_default();
+        table.row([
+            &it.name,
+            it.kind.as_deref().unwrap_or_default(),
+            &it.state,
+            &pid,
+            &it.restarts.to_string(),
+        ]);
+    }
+    table.render()
+}
+
+fn last_errors(node: &NodeView) -> String {
+    let errors = node.plugins.iter().filter_map(|plugin| {
+        let text = format!("Last error of {:?}: {}", plugin.name, plugin.last_error.as_ref()?);
+        Some(printable_lines(&text) + "\n")
+    });
+    errors.collect()
+}
+
+fn events(node: &NodeView) -> String {
+    let mut table = Table::new(["TIME", "SUBJECT", "EVENT"]);
+    for event in &node.events[node.events.len().saturating_sub(EVENTS_SHOWN)..] {
+        table.row([&seconds(&event.timestamp), &subject(event), &event.message]);
+    }
+    table.render()
+}
+
+/// An RFC 3339 time in UTC, less any fraction of a second.
+pub(super) fn seconds(time: &str) -> String {
+    time.split_once('.').map_or_else(|| time.to_owned(), |(whole, _)| format!("{whole}Z"))
+}
+
+/// What an event is about, such as `driver docker`.
+pub(super) fn subject(event: &EventView) -> String {
+    match ["driver", "group", "device", "plugin"].map(|name| event.details.get(name)) {
+        [Some(driver), ..] => format!("driver {driver}"),
+        [_, Some(group), Some(device), _] => format!("device {group} {device}"),
+        [.., Some(plugin)] => format!("{} plugin {plugin}", event.subsystem.to_lowercase()),
+        _ => event.subsystem.to_lowercase(),
+    }
+}

@@ -1,0 +1,102 @@
+//! Prints a node, and then what changes in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use hostler::control::view::{NodeView, UpdateView};
+use hostler::model::{format_time, printable};
+
+use super::node::{driver_health, health, seconds, subject};
+use crate::failure::Failure;
+
+/// How each thing in a node is, by its subject.
+type Facts = BTreeMap<String, String>;
+
+pub struct Watch {
+    json: bool,
+    shown: Option<Facts>,
+}
+
+impl Watch {
+    pub fn new(json: bool) -> Self {
+        Self { json, shown: None }
+    }
+
+    /// Prints a line of JSON; or the tables at first, and after that a line for each change.
+    pub fn print(&mut self, update: &UpdateView) -> Result<(), Failure> {
+        if self.json {
+            return super::json_line(&update.node);
+        }
+        let now = facts(&update.node);
+        let text = match &self.shown {
+            Some(before) => changes(before, &now, update),
+            None => super::node(&update.node, true) + "\n",
+        };
+        self.shown = Some(now);
+        super::text(&text)
+    }
+}
+
+fn facts(node: &NodeView) -> Facts {
+    let described = |state: &str, why: &str| match why {
+        _ if why.is_empty() || why.eq_ignore_ascii_case(state) => state.to_owned(),
+        _ => format!("{state} ({why})"),
+    };
+    let mut facts = Facts::new();
+    for (name, value) in &node.attributes {
+        facts.insert(format!("attribute {name}"), value.clone());
+    }
+    for (name, it) in &node.drivers {
+        facts
+            .insert(format!("driver {name}"), described(driver_health(it), &it.health_description));
+    }
+    for group in &node.node_resources.devices {
+        let id = group.id();
+        for it in &group.instances {
+            facts.insert(
+                format!("device {id} {}", it.id),
+                described(health(it.healthy), &it.health_description),
+            );
+        }
+        for (name, value) in &group.attributes {
+            facts.insert(format!("group {id} {name}"), value.to_string());
+        }
+    }
+    for it in &node.plugins {
+        let mut detail = it.pid.map(|pid| format!("pid {pid}")).unwrap_or_default();
+        if let (None, Some(error)) =
+            (it.pid, it.last_error.as_ref().filter(|_| it.state != "running"))
+        {
+            detail = error.lines().next().unwrap_or_default().to_owned();
+        }
+        let subject = format!("plugin {} ({})", it.name, it.kind.as_deref().unwrap_or("unknown"));
+        facts.insert(subject, described(&it.state, &detail));
+    }
+    facts
+}
+
+fn changes(before: &Facts, now: &Facts, update: &UpdateView) -> String {
+    let time = format_time(SystemTime::now());
+    let mut text = String::new();
+    let mut line = |time: &str, subject: &str, what: &str| {
+        text += &format!("{}  {}\n", seconds(time), printable(&format!("{subject}: {what}")));
+    };
+    if update.missed > 0 {
+        line(&time, "events", &format!("{} were missed, since they came too fast", update.missed));
+    }
+    let changed =
+        |subject: &String| now.get(subject).filter(|&fact| before.get(subject) != Some(fact));
+    // A change's own line stands for the last event about it. Earlier ones would else be lost.
+    let mut seen = BTreeSet::new();
+    let mut events: Vec<_> = update.events.iter().rev().map(|it| (subject(it), it)).collect();
+    events.retain(|(subject, _)| changed(subject).is_none() || !seen.insert(subject.clone()));
+    events.iter().rev().for_each(|(subject, it)| line(&it.timestamp, subject, &it.message));
+    for subject in now.keys() {
+        changed(subject).into_iter().for_each(|fact| line(&time, subject, fact));
+    }
+    before
+        .keys()
+        .filter(|&it| !now.contains_key(it))
+        .for_each(|subject| line(&time, subject, "gone"));
+    text
+}

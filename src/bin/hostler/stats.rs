@@ -1,0 +1,114 @@
+//! `hostler stats`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hostler::model::{DeviceGroupStats, Stat, StatObject, StatValue, format_duration, format_time};
+use serde_json::{Map, Value, json};
+
+use crate::common::Common;
+use crate::failure::Outcome;
+use crate::session::{HOW_TO_ADD_A_PLUGIN, Session};
+use crate::show::{self, Progress, Table};
+
+/// Plugins are asked for statistics every second, so one that is silent for this long has none.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Print the devices' statistics
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  hostler stats --plugin-dir ./plugins --config agent.hcl")]
+pub struct Args {}
+
+pub fn run(Args {}: Args, common: &Common) -> Outcome {
+    let session = Session::start(common)?;
+    let (devices, patience) = (session.host.devices(), PATIENCE.min(common.timeout));
+    let progress = Progress::new("waiting for statistics");
+    let stats = session.interrupts.during(move || devices.stats_within(patience))?;
+    drop(progress);
+    let node = session.first.node.clone();
+    let problems = session.finish();
+    let groups: Vec<_> = node.devices().into_iter().filter(|it| !it.devices.is_empty()).collect();
+    if groups.is_empty() && !node.plugins().is_empty() {
+        show::note(format_args!("no plugin reports a device: {HOW_TO_ADD_A_PLUGIN}"));
+    }
+    for id in groups.iter().map(|group| group.id()) {
+        if stats.iter().all(|group| group.id() != id) {
+            let waited = format_duration(patience);
+            show::warning(format_args!("no statistics of the group {id:?} came within {waited}"));
+        }
+    }
+    problems.report(if common.json {
+        show::json(&json!({ "DeviceStats": stats.iter().map(group_json).collect::<Vec<_>>() }))
+    } else {
+        show::text(&table(&stats))
+    })
+}
+
+fn table(stats: &[DeviceGroupStats]) -> String {
+    let mut table = Table::new(["GROUP", "DEVICE", "STATISTIC", "VALUE", "DESCRIPTION"]);
+    for group in stats {
+        for (id, device) in &group.devices {
+            let mut figures: Vec<_> =
+                device.summary.iter().map(|it| ("summary".into(), it)).collect();
+            flatten(&device.stats, "", &mut figures);
+            for (name, stat) in figures {
+                table.row([&group.id(), id, &name, &stat.to_string(), &stat.description]);
+            }
+        }
+    }
+    table.render()
+}
+
+fn flatten<'a>(object: &'a StatObject, path: &str, figures: &mut Vec<(String, &'a Stat)>) {
+    figures.extend(object.attributes.iter().map(|(name, stat)| (format!("{path}{name}"), stat)));
+    for (name, nested) in &object.nested {
+        flatten(nested, &format!("{path}{name}."), figures);
+    }
+}
+
+fn map_json<T>(items: &BTreeMap<String, T>, each: impl Fn(&T) -> Value) -> Map<String, Value> {
+    items.iter().map(|(name, item)| (name.clone(), each(item))).collect()
+}
+
+/// As in Nomad's `/v1/client/stats`.
+fn group_json(group: &DeviceGroupStats) -> Value {
+    let instances = map_json(&group.devices, |device| {
+        json!({
+            "Summary": device.summary.as_ref().map(stat_json),
+            "Stats": object_json(&device.stats),
+            "Timestamp": format_time(device.time),
+        })
+    });
+    json!({ "Vendor": group.vendor, "Type": group.kind, "Name": group.name, "InstanceStats": instances })
+}
+
+fn object_json(object: &StatObject) -> Value {
+    json!({
+        "Attributes": map_json(&object.attributes, stat_json),
+        "Nested": map_json(&object.nested, object_json),
+    })
+}
+
+/// What is not set is left out.
+fn stat_json(stat: &Stat) -> Value {
+    let mut fields = match &stat.value {
+        Some(StatValue::Bool(flag)) => json!({ "BoolVal": flag }),
+        Some(StatValue::String(text)) => json!({ "StringVal": text }),
+        Some(StatValue::Int(part, total)) => {
+            json!({ "IntNumeratorVal": part, "IntDenominatorVal": total })
+        }
+        Some(StatValue::Float(part, total)) => {
+            json!({ "FloatNumeratorVal": part, "FloatDenominatorVal": total })
+        }
+        _ => json!({}),
+    };
+    for (name, text) in [("Unit", &stat.unit), ("Desc", &stat.description)] {
+        fields[name] = json!(Some(text).filter(|text| !text.is_empty()));
+    }
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    fields
+}
