@@ -1,1 +1,35 @@
 //! What the drivers share that work through a program of the host: `qemu` and `rkt`.
+
+mod ports;
+mod tool;
+
+pub(super) use ports::{host_port, merged};
+pub(super) use tool::{Call, Tool};
+
+/// The version number that follows `marker` in a program's output, without what trails it.
+pub(super) fn version_after<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
+    text.match_indices(marker).find_map(|(at, _)| {
+        let rest = text[at + marker.len()..].trim_start_matches([':', ' ']);
+        let number = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        Some(number.trim_matches('.')).filter(|number| (1..=32).contains(&number.len()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_a_version_among_other_words() {
+        for (text, expected) in [
+            ("QEMU emulator version 7.2.22 (Debian 1:7.2+dfsg-7)\nCopyright", Some("7.2.22")),
+            ("warning: version mismatch\r\nversion: 1.30.0+git\r\n", Some("1.30.0")),
+            ("version 2.5.0, Copyright", Some("2.5.0")),
+            ("version 9.", Some("9")),
+            ("version é", None),
+            ("", None),
+        ] {
+            assert_eq!(version_after(text, "version"), expected, "{text}");
+        }
+    }
+}
