@@ -1,0 +1,16 @@
+//! The `rkt` driver, on a stand-in for rkt or on the one that `HOSTLER_TEST_RKT` names.
+//! These tests need root.
+#![cfg(feature = "rkt")]
+
+mod cleanup;
+mod command_lines;
+#[path = "../qemu/hosted.rs"]
+mod hosted;
+#[path = "../drivers/lifecycle.rs"]
+mod lifecycle;
+mod pods;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+
+lifecycle::suite!(suite, rig::Rkt::new());
