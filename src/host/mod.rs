@@ -46,6 +46,8 @@ pub struct Host {
     fleet: Mutex<Fleet>,
     /// What the last scan found beside plugins.
     notes: Mutex<Catalog>,
+    #[cfg(feature = "tasks")]
+    tasks: tasks::Runner,
     registry: Arc<Registry>,
     batcher: Batcher,
     loader: Arc<Loader>,
@@ -71,13 +73,24 @@ impl Host {
         let registry = Arc::<Registry>::default();
         lock(&registry.task_events).extend(builder.task_events.clone());
         let fleet = Mutex::new(Fleet::new(loader.clone(), registry.clone(), batcher.inbox.clone()));
-        Ok(Self { fleet, notes: Mutex::default(), registry, batcher, loader, data_dir })
+        Ok(Self {
+            fleet,
+            #[cfg(feature = "tasks")]
+            tasks: tasks::Runner::default(),
+            notes: Mutex::default(),
+            registry,
+            batcher,
+            loader,
+            data_dir,
+        })
     }
 
     fn start(builder: &HostBuilder) -> Result<Self, HostError> {
         let plan = Plan::of(builder)?;
         let host = Self::assemble(builder, &plan)?;
         host.apply(plan, host.loader.recover()?)?;
+        #[cfg(feature = "tasks")]
+        host.start_tasks(builder)?;
         Ok(host)
     }
 
@@ -193,17 +206,24 @@ impl Host {
 
     /// Stops the plugins: by request, and by force after
     /// [`Timing::stop_grace`](crate::Timing::stop_grace). Dropping the host does the same.
+    ///
+    /// Tasks run on for the next host, as under Nomad. With no data directory and no store, none
+    /// could find them, so they are stopped first.
     pub fn shutdown(self) {}
 
-    /// Ends the host and leaves its external plugins running, for the next host with the same
+    /// Ends the host and leaves its tasks and external plugins running, for the next host with the same
     /// state. With no data directory and no store, none could find them, so they are stopped.
     pub fn detach(self) {
+        #[cfg(feature = "tasks")]
+        self.end_tasks();
         lock(&self.fleet).end_all(Ending::Detach);
     }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
+        #[cfg(feature = "tasks")]
+        self.end_tasks();
         lock(&self.fleet).end_all(Ending::Stop);
         self.loader.runtime.tidy();
     }
