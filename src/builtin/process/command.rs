@@ -16,7 +16,7 @@ use crate::sys::task::ready::Watch;
 use crate::sys::task::{launch, message};
 
 /// The most of each stream that [`run`] keeps. Both must fit one gRPC message.
-const MAX_OUTPUT: usize = 1 << 20;
+pub(crate) const MAX_OUTPUT: usize = 1 << 20;
 /// The most that is read after the command's exit: all that the largest pipe holds. What it left
 /// running could go on writing for ever.
 const MAX_AFTER_EXIT: usize = 1 << 20;

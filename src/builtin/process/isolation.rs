@@ -20,7 +20,7 @@ use crate::sys::task::root::{Bind, Node, Root};
 
 const DEFAULT_USER: &str = "nobody";
 const NEEDS_ROOT: &str = "Driver must run as root";
-const DEFAULT_CAPS: [&str; 13] = [
+pub(crate) const DEFAULT_CAPS: [&str; 13] = [
     "AUDIT_WRITE",
     "CHOWN",
     "DAC_OVERRIDE",
@@ -270,7 +270,7 @@ fn node(device: &DeviceNode) -> Result<Node, PluginError> {
 }
 
 /// What `dns` leaves out comes from the host's own file.
-fn resolv_conf(dns: &DnsConfig) -> String {
+pub(crate) fn resolv_conf(dns: &DnsConfig) -> String {
     let hosts = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let mut text = String::new();
     for (key, values) in

@@ -14,6 +14,11 @@ mod supervisor;
 
 pub(crate) use handle::ProcessHandle;
 pub(crate) use supervisor::{Program, Supervisor};
+#[cfg(feature = "docker")]
+pub(crate) use {
+    command::MAX_OUTPUT,
+    isolation::{DEFAULT_CAPS, resolv_conf},
+};
 
 use crate::plugin::Plugin;
 
