@@ -37,7 +37,7 @@ impl RuntimeDir {
     pub(crate) fn open(wanted: PathBuf, name: &str) -> Result<Self, StoreError> {
         let fits = |dir: &PathBuf| {
             dir.to_str().is_some_and(|dir| {
-                dir.len() + BELOW <= MAX_SOCKET_PATH && !dir.contains(['|', '\n'])
+                dir.len() + BELOW <= MAX_SOCKET_PATH && !dir.contains(['|', ',', '\n'])
             })
         };
         let make = |dir: PathBuf| match files::private_dir(&dir) {

@@ -39,12 +39,16 @@ fn is_well(node: &Node) -> bool {
 
 fn two_hundred_kills_leave_nothing() {
     let (sandbox, pid) = (Sandbox::new(), std::process::id());
-    let plugins = [sandbox.install(Spec::driver("d").stdio()), sandbox.install(Spec::device("gpu"))];
+    let plugins =
+        [sandbox.install(Spec::driver("d").stdio()), sandbox.install(Spec::device("gpu"))];
     let mut timing = timing();
     timing.backoff_max = timing.backoff_initial;
     let host = start(durable(&sandbox).timing(timing));
     let (threads, fds) = (own_threads(), process::fds(pid).len());
-    assert_eq!(threads, ["hostler-batch", "hostler-rpc-0", "hostler-watch", "plugin-d", "plugin-gpu"]);
+    assert_eq!(
+        threads,
+        ["hostler-batch", "hostler-rpc-0", "hostler-watch", "plugin-d", "plugin-gpu"]
+    );
     let all_threads = process::threads(pid).len();
 
     let mut updates = host.subscribe();
@@ -52,10 +56,15 @@ fn two_hundred_kills_leave_nothing() {
         let plugin = &plugins[round % 2];
         let old = status(&host.node(), plugin.file_name());
         process::signal(old.pid.unwrap(), rustix::process::Signal::KILL);
-        let node = node_where(&host, "all well again", |node| is_well(node) && status(node, &old.name).restarts > old.restarts);
+        let node = node_where(&host, "all well again", |node| {
+            is_well(node) && status(node, &old.name).restarts > old.restarts
+        });
         assert_eq!(Vec::from_iter(status(&node, &old.name).pid), plugin.running());
         let events = updates.next().unwrap().events;
-        assert_eq!(events.iter().filter(|event| event.message.starts_with("plugin failed")).count(), 1);
+        assert_eq!(
+            events.iter().filter(|event| event.message.starts_with("plugin failed")).count(),
+            1
+        );
     }
     wait_until("the descriptors are level", || process::fds(pid).len() <= fds);
     assert_eq!((own_threads(), process::zombies(pid)), (threads, vec![]));
@@ -66,8 +75,18 @@ fn two_hundred_kills_leave_nothing() {
 fn hostile_plugins_cost_bounded_memory_and_disk() {
     let (sandbox, pid) = (Sandbox::new(), std::process::id());
     let before = process::peak_rss(pid);
-    let faults = [Fault::FingerprintFlood, Fault::LogFlood, Fault::NoHandshake, Fault::Oversize(9 << 20), Fault::Undecodable];
-    let hostile = |(number, fault)| sandbox.install(Spec::device(&format!("flood{number}")).fault(fault).fault(Fault::IgnoreShutdown));
+    let faults = [
+        Fault::FingerprintFlood,
+        Fault::LogFlood,
+        Fault::NoHandshake,
+        Fault::Oversize(9 << 20),
+        Fault::Undecodable,
+    ];
+    let hostile = |(number, fault)| {
+        sandbox.install(
+            Spec::device(&format!("flood{number}")).fault(fault).fault(Fault::IgnoreShutdown),
+        )
+    };
     let plugins: Vec<_> = faults.into_iter().enumerate().map(hostile).collect();
     let endless = json!({"do": "write", "to": "2", "text": "flood".repeat(200), "repeat": 300_000, "end": "", "background": true});
     let neighbour = sandbox.install(Spec::driver("d"));
@@ -77,20 +96,29 @@ fn hostile_plugins_cost_bounded_memory_and_disk() {
     let _never_reads = host.subscribe();
     plugins[0].command(endless);
 
-    let reports = |node: &Node| match node.devices().first().and_then(|group| group.attributes.get("seq")) {
-        Some(Attribute::Int(count, _)) => *count,
-        _ => 0,
-    };
+    let reports =
+        |node: &Node| match node.devices().first().and_then(|group| group.attributes.get("seq")) {
+            Some(Attribute::Int(count, _)) => *count,
+            _ => 0,
+        };
     for turn in 1..=20 {
         node_where(&host, "the flood going on", |node| reports(node) > turn * 2000);
         neighbour.send(Driver::healthy(&turn.to_string()));
-        node_where(&host, "the neighbour's report", |node| node.driver("d").is_some_and(|info| info.health_description == turn.to_string()));
+        node_where(&host, "the neighbour's report", |node| {
+            node.driver("d").is_some_and(|info| info.health_description == turn.to_string())
+        });
     }
     wait_for_log("\"flood1\" logs over 1000 lines a second");
-    plugins[0].wait_for("300 MB with no line end", |journal| journal.events("done").find(|done| done["do"] == "write").map(drop));
+    plugins[0].wait_for("300 MB with no line end", |journal| {
+        journal.events("done").find(|done| done["do"] == "write").map(drop)
+    });
     wait_until("what was read is freed", || {
         let launches = fs::read_dir(sandbox.data_dir().join("run")).unwrap().flatten();
-        launches.filter_map(|dir| dir.path().join("stderr").metadata().ok()).map(|file| file.blocks() * 512).sum::<u64>() < 32 << 20
+        launches
+            .filter_map(|dir| dir.path().join("stderr").metadata().ok())
+            .map(|file| file.blocks() * 512)
+            .sum::<u64>()
+            < 32 << 20
     });
     let grown = process::peak_rss(pid) - before;
     assert!(grown < 96 << 20, "the host grew by {grown} bytes");

@@ -37,7 +37,10 @@ fn files_are_devices() {
     both_ways(|sandbox, builder| {
         let dir = sandbox.dir("files");
         sandbox.dir("files/directory");
-        let host = start(builder.plugin_config(NAME, FsConfig { dir: dir.clone(), list_period: "10ms".into(), ..Default::default() }));
+        let host = start(builder.plugin_config(
+            NAME,
+            FsConfig { dir: dir.clone(), list_period: "10ms".into(), ..Default::default() },
+        ));
         assert!(host.node().devices().is_empty() && host.devices().stats().is_empty());
         assert_eq!(status(&host.node(), NAME).state, PluginState::Running);
 
@@ -47,16 +50,23 @@ fn files_are_devices() {
         let mounts = host.devices().reserve(GROUP, &["a"]).unwrap().mounts;
         assert_eq!(mounts, [Mount::new(file.to_str().unwrap(), "/tmp/task-mounts/a")]);
         let none = host.devices().reserve(GROUP, &[""; 0]);
-        assert!(matches!(none, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::InvalidArgument));
+        assert!(
+            matches!(none, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::InvalidArgument)
+        );
         let stats = wait_for("stats", || {
             let stats = host.devices().stats().pop()?.devices.remove("a")?;
             (stats.stats.attributes["mode"].to_string() == "-rw-r-----").then_some(stats)
         });
         assert_eq!(stats.summary.unwrap().to_string(), "5 bytes");
-        assert_eq!(stats.stats.attributes.keys().collect::<Vec<_>>(), ["mode", "modify_time", "size"]);
+        assert_eq!(
+            stats.stats.attributes.keys().collect::<Vec<_>>(),
+            ["mode", "modify_time", "size"]
+        );
 
         fs::set_permissions(&file, Permissions::from_mode(0o777)).unwrap();
-        node_where(&host, "the file unhealthy", |node| devices(node) == [Device::unhealthy("a", "Device has bad permissions \"-rwxrwxrwx\"")]);
+        node_where(&host, "the file unhealthy", |node| {
+            devices(node) == [Device::unhealthy("a", "Device has bad permissions \"-rwxrwxrwx\"")]
+        });
         fs::remove_file(&file).unwrap();
         let node = node_where(&host, "no devices", |node| node.devices().is_empty());
         assert_eq!(status(&node, NAME).last_error, None);
@@ -74,18 +84,29 @@ fn files_are_devices() {
 fn an_unknown_id_is_an_invalid_argument() {
     both_ways(|sandbox, builder| {
         let file = sandbox.write("files/a", "");
-        let host = start(builder.plugin_config(NAME, FsConfig { dir: sandbox.path("files"), list_period: "1h".into(), ..Default::default() }));
+        let host = start(builder.plugin_config(
+            NAME,
+            FsConfig { dir: sandbox.path("files"), list_period: "1h".into(), ..Default::default() },
+        ));
         fs::remove_file(file).unwrap();
         let gone = host.devices().reserve(GROUP, &["a"]);
-        assert!(matches!(gone, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::InvalidArgument));
+        assert!(
+            matches!(gone, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::InvalidArgument)
+        );
     });
 }
 
 #[test]
 fn a_bad_setting_is_named() {
     both_ways(|_, builder| {
-        for (dir, period, named) in [("", "5s", "dir \"\""), ("/missing", "5s", "dir \"/missing\""), (".", "5", "list_period"), (".", "0", "list_period")] {
-            let config = FsConfig { dir: dir.into(), list_period: period.into(), ..Default::default() };
+        for (dir, period, named) in [
+            ("", "5s", "dir \"\""),
+            ("/missing", "5s", "dir \"/missing\""),
+            (".", "5", "list_period"),
+            (".", "0", "list_period"),
+        ] {
+            let config =
+                FsConfig { dir: dir.into(), list_period: period.into(), ..Default::default() };
             let errors = builder.clone().plugin_config(NAME, config).probe().unwrap().config_errors;
             assert_contains(&errors[0], &[NAME, named]);
         }
@@ -94,5 +115,12 @@ fn a_bad_setting_is_named() {
 
 #[test]
 fn it_runs_in_process_only_when_it_has_a_block() {
-    assert!(hostler::Host::builder().probe().unwrap().plugins.iter().all(|entry| entry.info.name != NAME));
+    assert!(
+        hostler::Host::builder()
+            .probe()
+            .unwrap()
+            .plugins
+            .iter()
+            .all(|entry| entry.info.name != NAME)
+    );
 }

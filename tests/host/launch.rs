@@ -20,16 +20,24 @@ pub fn one_field(required: bool) -> Value {
 #[test]
 fn a_plugin_is_launched_once_configured_and_stopped_in_order() {
     let sandbox = Sandbox::new();
-    let driver = sandbox.install(Spec::driver("ordered").schema(one_field(true)).api_versions(&["0.1.0", "0.2.0", "0.3.0"]));
+    let driver = sandbox.install(
+        Spec::driver("ordered").schema(one_field(true)).api_versions(&["0.1.0", "0.2.0", "0.3.0"]),
+    );
     let settings = builder(&sandbox).plugin_config("ordered", json!({"socket": "${x}"}));
     let host = start(settings.api_versions(PluginKind::Driver, ["v0.1.0", "v0.2.0"]));
 
     let call = driver.wait_for_call("SetConfig", 1);
-    assert_eq!((call.config(), &call.request["plugin_api_version"]), (json!({"socket": "${x}"}), &json!("0.2.0")));
+    assert_eq!(
+        (call.config(), &call.request["plugin_api_version"]),
+        (json!({"socket": "${x}"}), &json!("0.2.0"))
+    );
     let agent = &call.request["nomad_config"]["driver"];
     assert_eq!((&agent["ClientMinPort"], &agent["ClientMaxPort"]), (&json!(14000), &json!(14512)));
     let distances = &agent["Topology"]["distances"];
-    assert_eq!(distances["values"].as_array().unwrap().len() as u64, distances["dimension"].as_u64().unwrap().pow(2));
+    assert_eq!(
+        distances["values"].as_array().unwrap().len() as u64,
+        distances["dimension"].as_u64().unwrap().pow(2)
+    );
     assert_ne!(agent["Topology"]["cores"][0]["base_speed"], "0");
     assert!(process::threads(std::process::id()).contains(&"plugin-ordered".into()));
     host.shutdown();
@@ -38,8 +46,17 @@ fn a_plugin_is_launched_once_configured_and_stopped_in_order() {
     let [launch] = &journal.launches()[..] else { panic!("{journal:?}") };
     assert!(!launch.alive() && !Path::new(&launch.env["TMPDIR"]).parent().unwrap().exists());
     assert_eq!(launch.env["PLUGIN_UNIX_SOCKET_DIR"], launch.env["TMPDIR"]);
-    let expected = ["BasePlugin/SetConfig", "Driver/Init", "Driver/Fingerprint", "Driver/Shutdown", "GRPCController/Shutdown"];
-    assert_eq!(journal.call_names().into_iter().filter(|name| expected.contains(name)).collect::<Vec<_>>(), expected);
+    let expected = [
+        "BasePlugin/SetConfig",
+        "Driver/Init",
+        "Driver/Fingerprint",
+        "Driver/Shutdown",
+        "GRPCController/Shutdown",
+    ];
+    assert_eq!(
+        journal.call_names().into_iter().filter(|name| expected.contains(name)).collect::<Vec<_>>(),
+        expected
+    );
     assert_eq!(logged("\"ordered\" has failed"), [""; 0]);
 }
 
@@ -50,10 +67,17 @@ fn every_recorded_config_reaches_a_go_plugin_as_nomad_sends_it() {
         let sandbox = Sandbox::new();
         let probe = sandbox.install(Spec::device("probe").schema(case["schema"].clone()));
         let file = sandbox.write(case["file"].as_str().unwrap(), case["text"].as_str().unwrap());
-        let errors = AgentConfig::load([file])
-            .map_or_else(|error| vec![error], |config| builder(&sandbox).config(&config).probe().unwrap().config_errors);
+        let errors = AgentConfig::load([file]).map_or_else(
+            |error| vec![error],
+            |config| builder(&sandbox).config(&config).probe().unwrap().config_errors,
+        );
         match &errors[..] {
-            [] => assert_eq!(probe.wait_for_call("SetConfig", 1).config(), case["sent"], "{}", case["name"]),
+            [] => assert_eq!(
+                probe.wait_for_call("SetConfig", 1).config(),
+                case["sent"],
+                "{}",
+                case["name"]
+            ),
             [error, ..] => {
                 assert_eq!(case["refused"], true, "{error}");
                 assert_contains(error, &["agent.hcl:", case["field"].as_str().unwrap_or_default()]);
@@ -65,7 +89,11 @@ fn every_recorded_config_reaches_a_go_plugin_as_nomad_sends_it() {
 #[test]
 fn old_plugins_and_tcp_plugins_work() {
     let sandbox = Sandbox::new();
-    sandbox.install(Spec::driver("old").fault(Fault::NoInitOrShutdown).fault(Fault::Unimplemented("Health/Check")));
+    sandbox.install(
+        Spec::driver("old")
+            .fault(Fault::NoInitOrShutdown)
+            .fault(Fault::Unimplemented("Health/Check")),
+    );
     sandbox.install(Spec::driver("tcp").tcp());
     let node = start(builder(&sandbox)).node();
     assert!(node.driver("old").unwrap().healthy && node.driver("tcp").unwrap().healthy);
@@ -75,7 +103,10 @@ fn old_plugins_and_tcp_plugins_work() {
 fn each_broken_plugin_fails_alone_with_its_cause_and_leaves_nothing() {
     let cases: &[(Fault, &[&str])] = &[
         (Fault::ExitEarly(3, "no licence"), &["exited (exit status: 3)", "| no licence"]),
-        (Fault::Rubbish("hello"), &["\"hello\" before its handshake", "stdout is for the handshake"]),
+        (
+            Fault::Rubbish("hello"),
+            &["\"hello\" before its handshake", "stdout is for the handshake"],
+        ),
         (Fault::ProtocolVersion(1), &["protocol version \"1\""]),
         (Fault::ApiVersion("v9.0.0"), &["[\"v9.0.0\"]", "[\"v0.1.0\"]"]),
         (Fault::NetRpc, &["not gRPC"]),
@@ -88,12 +119,15 @@ fn each_broken_plugin_fails_alone_with_its_cause_and_leaves_nothing() {
         (Fault::InvalidGroup, &["needs a vendor"]),
     ];
     let sandbox = Sandbox::new();
-    let install = |(number, (fault, _)): (usize, &(Fault, _))| sandbox.install(Spec::device(&format!("bad{number}")).fault(fault.clone()));
+    let install = |(number, (fault, _)): (usize, &(Fault, _))| {
+        sandbox.install(Spec::device(&format!("bad{number}")).fault(fault.clone()))
+    };
     let broken: Vec<_> = cases.iter().enumerate().map(install).collect();
     sandbox.install(Spec::device("needy").schema(one_field(true)));
     sandbox.install(Spec::device("mute").call("PluginInfo", json!({"ignore": true})));
     sandbox.script("chatty", "head -c 100000 /dev/zero | tr '\\0' x");
-    fs::set_permissions(sandbox.write("plugins/text", "\0"), Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(sandbox.write("plugins/text", "\0"), Permissions::from_mode(0o755))
+        .unwrap();
     sandbox.install(Spec::device("sound"));
     let mut timing = timing();
     (timing.backoff_initial, timing.backoff_max) = (timing.first_batch, timing.first_batch);
@@ -111,14 +145,16 @@ fn each_broken_plugin_fails_alone_with_its_cause_and_leaves_nothing() {
     assert_eq!(first.node.devices()[0].id(), "fixture/gadget/sound");
     assert_eq!(status(&first.node, "needy").state, PluginState::Failed);
     crate::support::wait_until("only the sound plugin's process and socket are left", || {
-        broken.iter().all(|plugin| plugin.running().is_empty()) && fs::read_dir(sandbox.data_dir().join("run")).unwrap().count() == 1
+        broken.iter().all(|plugin| plugin.running().is_empty())
+            && fs::read_dir(sandbox.data_dir().join("run")).unwrap().count() == 1
     });
 }
 
 #[test]
 fn plugins_that_hang_hold_up_no_neighbour_and_are_named() {
     let sandbox = Sandbox::new();
-    let hanging = [("a", Fault::NoHandshake), ("b", Fault::Hang("SetConfig")), ("c", Fault::NoFingerprint)];
+    let hanging =
+        [("a", Fault::NoHandshake), ("b", Fault::Hang("SetConfig")), ("c", Fault::NoFingerprint)];
     let hanging = hanging.map(|(name, fault)| sandbox.install(Spec::device(name).fault(fault)));
     sandbox.install(Spec::device("sound"));
     let mut patient = timing();
@@ -140,7 +176,8 @@ fn plugins_that_hang_hold_up_no_neighbour_and_are_named() {
     let host = builder(&sandbox).timing(brief).start().unwrap();
     crate::support::wait_until("the deadlines pass", || {
         let failed = host.catalog().failed;
-        let has = |cause| failed.iter().any(|status| status.last_error.as_ref().unwrap().contains(cause));
+        let has =
+            |cause| failed.iter().any(|status| status.last_error.as_ref().unwrap().contains(cause));
         has("no handshake within 1s") && has("SetConfig failed: no answer within the deadline")
     });
 }
@@ -149,17 +186,28 @@ fn plugins_that_hang_hold_up_no_neighbour_and_are_named() {
 fn a_refused_config_stops_the_start_before_any_fingerprint() {
     for (spec, config, parts) in [
         (Spec::device("p"), "sockit = \"s\"", &["agent.hcl:3:", "sockit", "socket"][..]),
-        (Spec::device("p").fault(Fault::RefuseConfig("no such bus")), "socket = \"s\"", &["agent.hcl:", "no such bus"]),
+        (
+            Spec::device("p").fault(Fault::RefuseConfig("no such bus")),
+            "socket = \"s\"",
+            &["agent.hcl:", "no such bus"],
+        ),
     ] {
         let sandbox = Sandbox::new();
-        let plugins = [sandbox.install(spec.schema(one_field(false))), sandbox.install(Spec::driver("other"))];
+        let plugins = [
+            sandbox.install(spec.schema(one_field(false))),
+            sandbox.install(Spec::driver("other")),
+        ];
         let file = sandbox.config(&format!("plugin \"p\" {{\n config {{\n {config}\n }}\n}}\n"));
-        let Err(error @ HostError::Config(_)) = builder(&sandbox).config(&AgentConfig::load([file]).unwrap()).start() else {
+        let Err(error @ HostError::Config(_)) =
+            builder(&sandbox).config(&AgentConfig::load([file]).unwrap()).start()
+        else {
             panic!("it started")
         };
         assert_contains(error, parts);
         for plugin in plugins {
-            assert!(plugin.running().is_empty() && plugin.journal().calls("Fingerprint").is_empty());
+            assert!(
+                plugin.running().is_empty() && plugin.journal().calls("Fingerprint").is_empty()
+            );
         }
     }
 }
@@ -184,13 +232,18 @@ fn the_hosts_own_settings_are_checked() {
 #[test]
 fn only_a_trusted_executable_is_run() {
     let sandbox = Sandbox::new();
-    let [open, wrong, right] = ["open", "wrong", "right"].map(|name| sandbox.install_copy(Spec::device(name)));
+    let [open, wrong, right] =
+        ["open", "wrong", "right"].map(|name| sandbox.install_copy(Spec::device(name)));
     fs::set_permissions(open.path(), Permissions::from_mode(0o777)).unwrap();
     fs::set_permissions(sandbox.dir("drop"), Permissions::from_mode(0o777)).unwrap();
     fs::copy(right.path(), sandbox.path("drop/linked")).unwrap();
     sandbox.link("linked", sandbox.path("drop/linked"));
-    let digest = process::run(std::process::Command::new("sha256sum").arg(right.path()))[..64].to_owned();
-    let node = start(builder(&sandbox).plugin_sha256("wrong", "0".repeat(64)).plugin_sha256("right", &digest)).node();
+    let digest =
+        process::run(std::process::Command::new("sha256sum").arg(right.path()))[..64].to_owned();
+    let node = start(
+        builder(&sandbox).plugin_sha256("wrong", "0".repeat(64)).plugin_sha256("right", &digest),
+    )
+    .node();
 
     assert_contains(status(&node, "open").last_error.unwrap(), &["plugins/open", "chmod o-w"]);
     assert_contains(status(&node, "linked").last_error.unwrap(), &["drop\"", "chmod o-w"]);
@@ -206,7 +259,8 @@ fn a_plugin_holds_only_its_own_three_descriptors() {
     let sandbox = Sandbox::new();
     // As gRPC's are for a moment, this one is not closed on exec.
     let _careless = rustix::io::dup(fs::File::open("/dev/zero").unwrap()).unwrap();
-    let plugins: Vec<_> = (0..8).map(|number| sandbox.install(Spec::device(&format!("p{number}")))).collect();
+    let plugins: Vec<_> =
+        (0..8).map(|number| sandbox.install(Spec::device(&format!("p{number}")))).collect();
     let _host = start(builder(&sandbox));
     for plugin in plugins {
         assert_eq!(plugin.journal().launches()[0].fds.keys().collect::<Vec<_>>(), [&0, &1, &2]);
@@ -217,11 +271,15 @@ fn a_plugin_holds_only_its_own_three_descriptors() {
 #[test]
 fn todays_go_plugin_handshakes_and_shuts_down_on_request() {
     let sandbox = Sandbox::new();
-    let (nomad, exit) = (peers::nomad(*peers::NomadVersion::ALL.last().unwrap()), sandbox.path("exit"));
+    let (nomad, exit) =
+        (peers::nomad(*peers::NomadVersion::ALL.last().unwrap()), sandbox.path("exit"));
     sandbox.script("logmon", &format!("{nomad:?} logmon; echo $? > {exit:?}"));
     let mut timing = timing();
     timing.stop_grace = crate::support::DEADLINE;
     let catalog = builder(&sandbox).timing(timing).probe().unwrap();
-    assert_contains(catalog.failed[0].last_error.as_ref().unwrap(), &["PluginInfo failed", "unknown service"]);
+    assert_contains(
+        catalog.failed[0].last_error.as_ref().unwrap(),
+        &["PluginInfo failed", "unknown service"],
+    );
     assert_eq!(fs::read_to_string(exit).unwrap(), "0\n");
 }

@@ -6,7 +6,8 @@ use crate::support::{Fault, Sandbox, Spec};
 #[test]
 fn lines_reach_the_log_with_name_and_level() {
     let sandbox = Sandbox::new();
-    let plugin = sandbox.install(Spec::device("talker").file_name("file").fault(Fault::LongStderrLine));
+    let plugin =
+        sandbox.install(Spec::device("talker").file_name("file").fault(Fault::LongStderrLine));
     let host = start(builder(&sandbox));
     plugin.log("warn", "running hot");
     plugin.stderr("[ERROR] plain \x1b[2J");
@@ -19,7 +20,10 @@ fn lines_reach_the_log_with_name_and_level() {
     assert!(wait_for_log("talker: panic: out of cheese").starts_with("ERROR"));
     assert!(wait_for_log("talker: goroutine ").starts_with("ERROR"));
     let node = node_where(&host, "the fault", |node| status(node, "talker").last_error.is_some());
-    assert_contains(status(&node, "talker").last_error.unwrap(), &["exit status: 2", "| panic: out of cheese"]);
+    assert_contains(
+        status(&node, "talker").last_error.unwrap(),
+        &["exit status: 2", "| panic: out of cheese"],
+    );
 }
 
 #[test]

@@ -28,20 +28,26 @@ fn only_what_changed_is_touched() {
     upgrade(&sandbox, upgraded);
     fs::remove_file(removed.path()).unwrap();
     let added = sandbox.install(Spec::driver("added"));
-    let settings = settings().plugin_config("config", json!({"socket": "b"})).plugin_args("args", ["-stdio=true"]);
+    let settings = settings()
+        .plugin_config("config", json!({"socket": "b"}))
+        .plugin_args("args", ["-stdio=true"]);
     host.reload(settings.deny_drivers(["denied"])).unwrap();
 
     let running = [&added, allowed, args, config, same, upgraded];
     let node = node_where(&host, "the new set", |node| {
         node.drivers().into_keys().eq(running.map(Fixture::file_name))
-            && running.iter().all(|plugin| Vec::from_iter(status(node, plugin.file_name()).pid) == plugin.running())
+            && running.iter().all(|plugin| {
+                Vec::from_iter(status(node, plugin.file_name()).pid) == plugin.running()
+            })
     });
     assert_eq!((same.pid(), same.journal().launches().len()), (kept, 1));
     for name in ["config", "args", "upgraded"] {
         assert_ne!(status(&node, name).pid, status(&before, name).pid);
     }
     assert_eq!(config.wait_for_call("SetConfig", 2).config(), json!({"socket": "b"}));
-    wait_until("the unwanted have stopped", || removed.running().is_empty() && denied.running().is_empty());
+    wait_until("the unwanted have stopped", || {
+        removed.running().is_empty() && denied.running().is_empty()
+    });
     assert_eq!(messages(&node), [""; 0]);
 }
 
@@ -55,7 +61,8 @@ fn a_bad_config_changes_nothing() {
 
     gpu.reconfigure(spec.fault(Fault::RefuseConfig("no such bus")));
     for config in [json!({"sockit": "a"}), json!({"socket": "refused"})] {
-        let reloaded = host.reload(durable(&sandbox).plugin_config("gpu", config).deny_drivers(["other"]));
+        let reloaded =
+            host.reload(durable(&sandbox).plugin_config("gpu", config).deny_drivers(["other"]));
         assert!(matches!(reloaded, Err(HostError::Config(_))));
         assert_eq!([gpu.running(), other.running()], pids);
     }

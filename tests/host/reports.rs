@@ -18,7 +18,10 @@ fn an_empty_report_and_a_disabled_plugin_cost_no_wait() {
     let disabled = sandbox.install(Spec::device("off").fault(Fault::Disabled));
     let host = start(builder(&sandbox));
     let first = host.first_batch();
-    assert_eq!(["empty", "off"].map(|name| status(&first.node, name).state), [PluginState::Running, PluginState::Disabled]);
+    assert_eq!(
+        ["empty", "off"].map(|name| status(&first.node, name).state),
+        [PluginState::Running, PluginState::Disabled]
+    );
     assert!(first.failed.is_empty() && first.timed_out.is_empty());
     wait_until("the disabled plugin is stopped", || disabled.running().is_empty());
     host.reload(builder(&sandbox)).unwrap();
@@ -28,27 +31,44 @@ fn an_empty_report_and_a_disabled_plugin_cost_no_wait() {
 #[test]
 fn a_drivers_attributes_come_and_go() {
     let sandbox = Sandbox::new();
-    let first = Driver::healthy("fine").attr("driver.d", true).attr_in("size", 16, "GiB").attr("ratio", 1.5e6).attr("gone", "x");
+    let first = Driver::healthy("fine")
+        .attr("driver.d", true)
+        .attr_in("size", 16, "GiB")
+        .attr("ratio", 1.5e6)
+        .attr("gone", "x");
     let driver = sandbox.install(Spec::driver("d").fingerprint(first));
     let host = start(builder(&sandbox));
     let attributes = host.node().attributes();
-    assert_eq!(["driver.d", "size", "ratio", "kernel.name"].map(|name| &attributes[name]), ["1", "16GiB", "1.5e+06", "linux"]);
+    assert_eq!(
+        ["driver.d", "size", "ratio", "kernel.name"].map(|name| &attributes[name]),
+        ["1", "16GiB", "1.5e+06", "linux"]
+    );
     assert_eq!(host.node().driver("d").unwrap().attributes["driver.d"], "true");
 
-    driver.send(Driver::undetected("lost").attr("driver.d", true).attr("size", "").attr_in("ratio", 2, "parsecs"));
-    let node = node_where(&host, "the driver undetected", |node| !node.driver("d").unwrap().detected);
+    driver.send(
+        Driver::undetected("lost")
+            .attr("driver.d", true)
+            .attr("size", "")
+            .attr_in("ratio", 2, "parsecs"),
+    );
+    let node =
+        node_where(&host, "the driver undetected", |node| !node.driver("d").unwrap().detected);
     let attributes = node.attributes();
     assert!(["driver.d", "size", "gone"].iter().all(|name| !attributes.contains_key(*name)));
     assert_eq!(attributes["ratio"], "2parsecs");
     let [event] = node.events()[..] else { panic!("{node:?}") };
-    assert_eq!((event.subsystem, event.message.as_str(), event.details["driver"].as_str()), ("Driver", "lost", "d"));
+    assert_eq!(
+        (event.subsystem, event.message.as_str(), event.details["driver"].as_str()),
+        ("Driver", "lost", "d")
+    );
 }
 
 #[test]
 fn a_repeat_or_another_order_is_no_change() {
     let sandbox = Sandbox::new();
     let group = || Group::new("acme/gpu/a1").attr_in("memory", 16, "GiB");
-    let device = sandbox.install(Spec::device("gpu").fingerprint(group().healthy("a").on_bus("b", "0000:01")));
+    let device = sandbox
+        .install(Spec::device("gpu").fingerprint(group().healthy("a").on_bus("b", "0000:01")));
     let host = start(builder(&sandbox));
     let mut updates = host.subscribe();
     let node = updates.next().unwrap().node;
@@ -73,8 +93,11 @@ fn no_transition_is_lost_and_reports_come_before_the_error_that_follows_them() {
     let (mut timing, mut limits) = (timing(), hostler::Limits::default());
     (timing.backoff_initial, timing.backoff_max, limits.events_kept) = (DEADLINE, DEADLINE, 1000);
     let host = start(builder(&sandbox).timing(timing).limits(limits));
-    let node = node_where(&host, "the fault", |node| status(node, "d").state == PluginState::Restarting);
-    let expected = (1..=600).map(|turn| turn.to_string()).chain(["plugin failed: Fingerprint failed: worn out".into()]);
+    let node =
+        node_where(&host, "the fault", |node| status(node, "d").state == PluginState::Restarting);
+    let expected = (1..=600)
+        .map(|turn| turn.to_string())
+        .chain(["plugin failed: Fingerprint failed: worn out".into()]);
     assert_eq!(messages(&node), expected.collect::<Vec<_>>());
 }
 
@@ -84,13 +107,25 @@ fn devices_are_reserved_and_measured() {
     sandbox.install(Spec::device("gpu"));
     let host = start(builder(&sandbox));
     let (devices, group) = (host.devices(), "fixture/gadget/gpu");
-    assert_eq!(devices.reserve(group, &["dev1", "dev0"]).unwrap().env["FIXTURE_DEVICES"], "dev1,dev0");
-    assert!(matches!(devices.reserve(group, &["dev7"]), Err(DispenseError::DeviceNotFound { id, .. }) if id == "dev7"));
-    assert!(matches!(devices.reserve("a/b/c", &["dev0"]), Err(DispenseError::GroupNotFound { known, .. }) if known == [group]));
+    assert_eq!(
+        devices.reserve(group, &["dev1", "dev0"]).unwrap().env["FIXTURE_DEVICES"],
+        "dev1,dev0"
+    );
+    assert!(
+        matches!(devices.reserve(group, &["dev7"]), Err(DispenseError::DeviceNotFound { id, .. }) if id == "dev7")
+    );
+    assert!(
+        matches!(devices.reserve("a/b/c", &["dev0"]), Err(DispenseError::GroupNotFound { known, .. }) if known == [group])
+    );
     let none = devices.reserve(group, &[""; 0]);
-    assert!(matches!(none, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::InvalidArgument));
+    assert!(
+        matches!(none, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::InvalidArgument)
+    );
     let stats = devices.stats_within(DEADLINE);
-    assert_eq!((stats[0].id(), stats[0].devices["dev1"].stats.attributes["reports"].unit.as_str()), (group.into(), "reports"));
+    assert_eq!(
+        (stats[0].id(), stats[0].devices["dev1"].stats.attributes["reports"].unit.as_str()),
+        (group.into(), "reports")
+    );
 }
 
 #[test]
@@ -101,7 +136,9 @@ fn task_events_go_to_their_tasks_handler() {
     let factory = move |alloc: &str, task: &str| -> Option<TaskEventHandler> {
         assert_ne!(task, "panics");
         let sender = sender.clone();
-        ((alloc, task) == ("a1", "web")).then(|| Arc::new(move |event: &TaskEvent| sender.send(event.message.clone()).unwrap()) as _)
+        ((alloc, task) == ("a1", "web")).then(|| {
+            Arc::new(move |event: &TaskEvent| sender.send(event.message.clone()).unwrap()) as _
+        })
     };
     let host = start(builder(&sandbox).task_events(factory));
     driver.emit("a2", "web", "another's");

@@ -33,10 +33,12 @@ fn the_state_of_format_1_opens_whole() {
     sandbox.write("data/state/state.db", include_bytes!("state-v1.db"));
     sandbox.install(Spec::driver("v1-driver"));
     assert_eq!(store(&sandbox).list("plugin").unwrap().len(), 2);
-    let witness = Plugin::driver("witness", "1.0.0", |(), context| Ok(Witness(context.host_id().unwrap().into())));
+    let witness = Plugin::driver("witness", "1.0.0", |(), context| {
+        Ok(Witness(context.host_id().unwrap().into()))
+    });
     let host = start(builder(&sandbox).data_dir(sandbox.path("data")).plugin(witness));
 
-    assert_eq!(host.node().attributes()["host"], "HOSTID");
+    assert_eq!(host.node().attributes()["host"], "4abe6a47-5959-444d-ad6c-2883016d2c60");
     assert_contains(wait_for_log("plugin \"v1-driver\" (pid"), &["its process is gone"]);
     host.shutdown();
     assert_eq!(store(&sandbox).list("damaged").unwrap(), []);
@@ -50,7 +52,10 @@ fn a_damaged_state_doubles_no_plugin() {
     fs::write(sandbox.data_dir().join("state/state.db"), "rubbish".repeat(1000)).unwrap();
     let _host = start(durable(&sandbox));
     assert_eq!((driver.running().len(), driver.journal().launches().len()), (1, 2));
-    assert_contains(wait_for_log(&format!("{}/state/state.db\" is damaged", sandbox.data_dir().display())), &["ERROR", ".damaged-"]);
+    assert_contains(
+        wait_for_log(&format!("{}/state/state.db\" is damaged", sandbox.data_dir().display())),
+        &["ERROR", ".damaged-"],
+    );
 }
 
 #[test]
@@ -59,7 +64,10 @@ fn one_host_has_a_data_directory_and_keeps_it_private() {
     let driver = sandbox.install(Spec::driver("d"));
     let host = start(durable(&sandbox));
     let second = durable(&sandbox).start().unwrap_err();
-    assert!(matches!(second, HostError::Locked { holder, .. } if holder == Some(std::process::id())), "{second}");
+    assert!(
+        matches!(second, HostError::Locked { holder, .. } if holder == Some(std::process::id())),
+        "{second}"
+    );
     assert_eq!(driver.journal().launches().len(), 1);
     let mode = |name| sandbox.data_dir().join(name).metadata().unwrap().mode() & 0o777;
     assert_eq!(["", "state", "state/state.db", "run"].map(mode), [0o711, 0o700, 0o600, 0o700]);
@@ -72,7 +80,11 @@ fn a_running_host_writes_nothing_to_its_data_directory() {
     let sandbox = Sandbox::new();
     let driver = sandbox.install(Spec::driver("flash"));
     let host = start(durable(&sandbox).runtime_dir(sandbox.path("run")));
-    let contents = || files_under(&sandbox.data_dir()).into_iter().map(|path| (path.metadata().unwrap().modified().unwrap(), path));
+    let contents = || {
+        files_under(&sandbox.data_dir())
+            .into_iter()
+            .map(|path| (path.metadata().unwrap().modified().unwrap(), path))
+    };
     let before: Vec<_> = contents().collect();
     driver.log("info", "a line");
     driver.send(Report::unhealthy("a change"));
@@ -83,12 +95,14 @@ fn a_running_host_writes_nothing_to_its_data_directory() {
 
 #[test]
 fn a_data_directory_may_have_any_name() {
-    for name in ["long".repeat(50), "a|b".into(), "?#% ü,".into()] {
+    for name in ["long".repeat(50), "a|b".into(), "a,b".into(), "?#% ü".into()] {
         let sandbox = Sandbox::new();
         let driver = sandbox.install(Spec::driver("d"));
         sandbox.link("example-fs-device", env!("CARGO_BIN_EXE_example-fs-device"));
         start(builder(&sandbox).data_dir(sandbox.path(&name))).detach();
-        assert!(start(builder(&sandbox).data_dir(sandbox.path(&name))).first_batch().failed.is_empty());
+        assert!(
+            start(builder(&sandbox).data_dir(sandbox.path(&name))).first_batch().failed.is_empty()
+        );
         let [launch] = &driver.journal().launches()[..] else { panic!("it was not reattached") };
         assert!(!Path::new(&launch.env["TMPDIR"]).parent().unwrap().exists());
     }
@@ -99,7 +113,9 @@ struct Disk(PathBuf);
 
 impl Disk {
     fn mount(&self, options: &str) {
-        process::run(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&self.0));
+        process::run(
+            Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&self.0),
+        );
     }
 }
 
@@ -120,12 +136,16 @@ fn on_a_full_disk_running_plugins_go_on_and_no_plugin_runs_unrecorded() {
 
     killed.kill();
     let is_full = |error: String| error.contains("state.db\" is full");
-    node_where(&host, "the full disk", |node| status(node, "killed").last_error.is_some_and(is_full));
+    node_where(&host, "the full disk", |node| {
+        status(node, "killed").last_error.is_some_and(is_full)
+    });
     assert_eq!(killed.journal().calls("Fingerprint").len(), 1);
     other.send(Report::unhealthy("still heard"));
     node_where(&host, "the other's report", |node| !node.driver("other").unwrap().healthy);
     fs::remove_file(disk.0.join("ballast")).unwrap();
-    node_where(&host, "the plugin back", |node| status(node, "killed").state == PluginState::Running);
+    node_where(&host, "the plugin back", |node| {
+        status(node, "killed").state == PluginState::Running
+    });
 }
 
 #[test]
@@ -135,13 +155,4 @@ fn a_read_only_disk_is_named() {
     disk.mount("ro");
     let error = builder(&sandbox).data_dir(&disk.0).start().unwrap_err();
     assert!(matches!(error, HostError::Store(StoreError::ReadOnly { .. })), "{error}");
-}
-
-#[test]
-fn make_v1() {
-    let sandbox = Sandbox::new();
-    sandbox.install(Spec::driver("v1-driver"));
-    sandbox.install(Spec::device("v1-device"));
-    start(durable(&sandbox)).detach();
-    fs::copy(sandbox.data_dir().join("state/state.db"), "/tmp/state-v1.db").unwrap();
 }

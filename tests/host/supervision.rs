@@ -21,7 +21,8 @@ fn restarted(host: &Host, name: &str, times: u64) -> Node {
 #[test]
 fn an_outage_is_one_event_and_the_same_report_ends_it() {
     let sandbox = Sandbox::new();
-    let plugins = [(Spec::device("gpu"), "gpu"), (Spec::driver("d"), "d")].map(|(spec, name)| (sandbox.install(spec.clone()), spec, name));
+    let plugins = [(Spec::device("gpu"), "gpu"), (Spec::driver("d"), "d")]
+        .map(|(spec, name)| (sandbox.install(spec.clone()), spec, name));
     let host = start(builder(&sandbox));
     for (plugin, spec, name) in &plugins {
         plugin.reconfigure(spec.clone().fault(Fault::ExitEarly(1, "still down")));
@@ -30,7 +31,11 @@ fn an_outage_is_one_event_and_the_same_report_ends_it() {
     }
     let node = host.node();
     let info = node.driver("d").unwrap();
-    assert!(info.detected && !info.healthy && node.devices()[0].devices.iter().all(|device| !device.healthy));
+    assert!(
+        info.detected
+            && !info.healthy
+            && node.devices()[0].devices.iter().all(|device| !device.healthy)
+    );
     assert_eq!(messages(&node), ["plugin failed: it exited (signal: 9 (SIGKILL))"; 2]);
 
     for (plugin, spec, name) in &plugins {
@@ -39,7 +44,10 @@ fn an_outage_is_one_event_and_the_same_report_ends_it() {
         assert_eq!(pid, Some(plugin.wait_for_call("SetConfig", 2).pid));
     }
     let node = host.node();
-    assert!(node.driver("d").unwrap().healthy && node.devices()[0].devices.iter().all(|device| device.healthy));
+    assert!(
+        node.driver("d").unwrap().healthy
+            && node.devices()[0].devices.iter().all(|device| device.healthy)
+    );
 }
 
 #[test]
@@ -58,10 +66,17 @@ fn a_broken_fingerprint_stream_restarts_the_plugin() {
 #[test]
 fn a_stats_error_reopens_that_stream_only() {
     let sandbox = Sandbox::new();
-    let device = sandbox.install(Spec::device("gpu").fault(Fault::EndStream(Stream::Stats, 1, Some("sensor"))));
+    let device = sandbox.install(Spec::device("gpu").fault(Fault::EndStream(
+        Stream::Stats,
+        1,
+        Some("sensor"),
+    )));
     let host = start(builder(&sandbox));
     device.wait_for_call("Stats", 3);
-    assert_eq!((device.journal().calls("Fingerprint").len(), status(&host.node(), "gpu").last_error), (1, None));
+    assert_eq!(
+        (device.journal().calls("Fingerprint").len(), status(&host.node(), "gpu").last_error),
+        (1, None)
+    );
 }
 
 #[test]
@@ -69,11 +84,15 @@ fn a_stopped_process_is_noticed_and_replaced() {
     let sandbox = Sandbox::new();
     let driver = sandbox.install(Spec::driver("d"));
     let mut timing = timing();
-    (timing.health_interval, timing.health_timeout) = (Duration::from_millis(50), Duration::from_secs(2));
+    (timing.health_interval, timing.health_timeout) =
+        (Duration::from_millis(50), Duration::from_secs(2));
     let host = start(builder(&sandbox).timing(timing));
     let frozen = driver.serving_pid();
     process::signal(frozen, Signal::STOP);
-    assert_contains(status(&restarted(&host, "d", 1), "d").last_error.unwrap(), &["health check within 2s"]);
+    assert_contains(
+        status(&restarted(&host, "d", 1), "d").last_error.unwrap(),
+        &["health check within 2s"],
+    );
     assert!(!process::alive(frozen));
 }
 
@@ -86,7 +105,9 @@ fn a_call_that_hangs_ends_at_its_deadline() {
     let host = start(builder(&sandbox).timing(timing));
     restarted(&host, "gpu", 0);
     let reserved = host.devices().reserve("fixture/gadget/gpu", &["dev0"]);
-    assert!(matches!(reserved, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::TimedOut));
+    assert!(
+        matches!(reserved, Err(DispenseError::Plugin { source, .. }) if source.kind() == ErrorKind::TimedOut)
+    );
 }
 
 #[test]
@@ -108,7 +129,9 @@ fn dispense_waits_out_a_restart_or_says_why_not_and_launches_nothing() {
     driver.reconfigure(Spec::driver("d").fault(Fault::ApiVersion("v9")));
     driver.kill();
     node_where(&host, "the driver given up", |node| status(node, "d").state == PluginState::Failed);
-    assert!(matches!(host.drivers().dispense("d"), Err(DispenseError::NotRunning { reason, .. }) if reason.contains("v9")));
+    assert!(
+        matches!(host.drivers().dispense("d"), Err(DispenseError::NotRunning { reason, .. }) if reason.contains("v9"))
+    );
 }
 
 #[test]
@@ -118,7 +141,8 @@ fn stray_children_are_swept_up_unless_they_may_be_tasks() {
     let [device, idle, used] = specs.map(|spec| sandbox.install(spec.fault(Fault::IgnoreShutdown)));
     let host = start(builder(&sandbox));
     host.drivers().dispense("used").unwrap();
-    let [of_device, of_idle, of_used] = [&device, &idle, &used].map(|plugin| plugin.spawn_child(false));
+    let [of_device, of_idle, of_used] =
+        [&device, &idle, &used].map(|plugin| plugin.spawn_child(false));
 
     device.kill();
     restarted(&host, "gpu", 1);
