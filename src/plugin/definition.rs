@@ -25,6 +25,7 @@ pub struct Plugin {
     pub(crate) info: PluginInfo,
     pub(crate) schema: Option<Spec>,
     pub(crate) default_config: Config,
+    served_name: Option<String>,
     constructor: Arc<Constructor>,
 }
 
@@ -69,6 +70,7 @@ impl Plugin {
             info: PluginInfo { name: name.into(), kind, version: version.into(), api_versions },
             schema: None,
             default_config: Config::default(),
+            served_name: None,
             constructor: Arc::new(constructor),
         }
     }
@@ -92,6 +94,18 @@ impl Plugin {
     pub fn api_versions(mut self, versions: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.info.api_versions = versions.into_iter().map(Into::into).collect();
         self
+    }
+
+    /// Has [`serve`](crate::serve) offer it under another name, so that it can stand beside a
+    /// plugin of its own name. A driver's attributes move too, from `driver.OWN` to `driver.NAME`.
+    #[must_use]
+    pub fn served_as(mut self, name: impl Into<String>) -> Self {
+        self.served_name = Some(name.into());
+        self
+    }
+
+    pub(crate) fn served_name(&self) -> &str {
+        self.served_name.as_ref().unwrap_or(&self.info.name)
     }
 
     /// Its name, type and versions.

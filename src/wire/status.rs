@@ -1,24 +1,53 @@
 //! Errors as gRPC statuses, and back.
 
 use grpcio::{RpcStatus, RpcStatusCode};
+use protobuf::well_known_types::any::Any;
 
+use super::codec::encode;
+use super::proto::{shared::RecoverableError, status::Status};
 use crate::model::shorten;
 use crate::plugin::{ErrorKind, PluginError};
 
-/// A status travels in a header, and gRPC refuses headers over 8 KiB. Escaping can triple it.
-const MAX_MESSAGE: usize = 2000;
+/// A status travels in headers, and gRPC refuses over 8 KiB of them. Escaping can triple the
+/// message, and the details repeat it.
+const MAX_MESSAGE: usize = 1600;
+const RECOVERABLE: &str = "hashicorp.nomad.plugins.shared.structs.RecoverableError";
+pub(super) const TASK_NOT_FOUND: &str = "task not found for given id";
 
 pub(super) fn to_status(error: &PluginError) -> RpcStatus {
     let code = match error.kind() {
         ErrorKind::InvalidArgument => RpcStatusCode::INVALID_ARGUMENT,
         ErrorKind::NotSupported => RpcStatusCode::UNIMPLEMENTED,
+        ErrorKind::Unavailable => RpcStatusCode::UNAVAILABLE,
         ErrorKind::TimedOut => RpcStatusCode::DEADLINE_EXCEEDED,
         ErrorKind::Cancelled => RpcStatusCode::CANCELLED,
+        _ if error.is_recoverable() => RpcStatusCode::FAILED_PRECONDITION,
         _ => RpcStatusCode::UNKNOWN,
     };
-    let disabled = PluginError::disabled();
-    let message = if error.kind() == ErrorKind::Disabled { &disabled } else { error }.message();
-    RpcStatus::with_message(code, shorten(message, MAX_MESSAGE).into_owned())
+    // Hosts know these two by their text alone.
+    let message = match (error.kind(), shorten(error.message(), MAX_MESSAGE)) {
+        (ErrorKind::Disabled, _) => PluginError::disabled().message().to_owned(),
+        (ErrorKind::TaskNotFound, text) if !text.contains(TASK_NOT_FOUND) => {
+            format!("{TASK_NOT_FOUND}: {text}")
+        }
+        (_, text) => text.into_owned(),
+    };
+    if !error.is_recoverable() {
+        return RpcStatus::with_message(code, message);
+    }
+    let detail = Any {
+        type_url: format!("type.googleapis.com/{RECOVERABLE}"),
+        value: encode(&RecoverableError { recoverable: true, ..Default::default() }),
+        ..Default::default()
+    };
+    // Go reads the code and the message from here, where there are details.
+    let whole = Status {
+        code: code.into(),
+        message: message.clone(),
+        details: vec![detail],
+        ..Default::default()
+    };
+    RpcStatus::with_details(code, message, encode(&whole))
 }
 
 #[cfg(feature = "host")]
@@ -26,20 +55,82 @@ pub(super) fn from_grpc(error: grpcio::Error) -> PluginError {
     let grpcio::Error::RpcFailure(status) = error else {
         return PluginError::new(ErrorKind::Unavailable, error.to_string());
     };
-    let message = shorten(status.message(), MAX_MESSAGE);
-    let kind = match status.code() {
-        RpcStatusCode::INVALID_ARGUMENT => ErrorKind::InvalidArgument,
-        RpcStatusCode::UNIMPLEMENTED => ErrorKind::NotSupported,
-        RpcStatusCode::UNAVAILABLE => ErrorKind::Unavailable,
-        RpcStatusCode::CANCELLED => ErrorKind::Cancelled,
-        RpcStatusCode::DEADLINE_EXCEEDED => {
-            return PluginError::new(ErrorKind::TimedOut, "no answer within the deadline");
+    let code = status.code();
+    let text = if status.message().is_empty() { &code.to_string() } else { status.message() };
+    let of_kind = |kind| PluginError::new(kind, shorten(text, MAX_MESSAGE));
+    let error = match code {
+        RpcStatusCode::INVALID_ARGUMENT => of_kind(ErrorKind::InvalidArgument),
+        RpcStatusCode::UNIMPLEMENTED => of_kind(ErrorKind::NotSupported),
+        // A caller that cancels reads no status, so this is a server that is going down.
+        RpcStatusCode::UNAVAILABLE | RpcStatusCode::CANCELLED => of_kind(ErrorKind::Unavailable),
+        RpcStatusCode::DEADLINE_EXCEEDED if text.eq_ignore_ascii_case("deadline exceeded") => {
+            PluginError::new(ErrorKind::TimedOut, "no answer within the deadline")
         }
-        _ if message == PluginError::disabled().message() => ErrorKind::Disabled,
+        RpcStatusCode::DEADLINE_EXCEEDED => of_kind(ErrorKind::TimedOut),
+        _ => from_text(text),
+    };
+    if is_recoverable(status.details()).unwrap_or(false) { error.recoverable() } else { error }
+}
+
+/// An error that Go gives no code. Drivers wrap these texts in their own.
+#[cfg(feature = "host")]
+pub(super) fn from_text(text: &str) -> PluginError {
+    const NOT_SUPPORTED: [&str; 4] = [
+        "stats not implemented for driver",
+        "is not supported by this driver",
+        "RPC not supported by driver",
+        "driver does not support exec",
+    ];
+    let kind = match text {
+        _ if text == PluginError::disabled().message() => ErrorKind::Disabled,
+        _ if text.contains(TASK_NOT_FOUND) => ErrorKind::TaskNotFound,
+        _ if NOT_SUPPORTED.iter().any(|known| text.contains(known)) => ErrorKind::NotSupported,
+        // What a driver that is shutting down says to those who wait. Its tasks go on.
+        "channel closed" => ErrorKind::Unavailable,
         _ => ErrorKind::Other,
     };
-    PluginError::new(
-        kind,
-        if message.is_empty() { status.code().to_string().into() } else { message },
-    )
+    PluginError::new(kind, shorten(text, MAX_MESSAGE))
+}
+
+/// As in Nomad, only the first detail counts.
+#[cfg(feature = "host")]
+fn is_recoverable(details: &[u8]) -> Option<bool> {
+    use super::codec::decode;
+
+    let first = decode::<Status>(details).ok()?.details.into_iter().next()?;
+    let flag = decode::<RecoverableError>(&first.value).ok()?;
+    Some(first.type_url.ends_with(RECOVERABLE) && flag.recoverable)
+}
+
+#[cfg(all(test, feature = "host"))]
+mod tests {
+    use super::*;
+
+    fn across(error: &PluginError) -> PluginError {
+        from_grpc(grpcio::Error::RpcFailure(to_status(error)))
+    }
+
+    #[test]
+    fn the_kind_and_the_flag_cross_the_wire() {
+        use ErrorKind::*;
+        for kind in [InvalidArgument, TaskNotFound, NotSupported, Unavailable, TimedOut, Other] {
+            let plain = PluginError::new(kind, "why");
+            for sent in [plain.clone().recoverable(), plain] {
+                let got = across(&sent);
+                assert_eq!((got.kind(), got.is_recoverable()), (kind, sent.is_recoverable()));
+                assert!(got.message().ends_with("why"), "{got}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_flag_that_is_false_or_unreadable_is_not_recoverable() {
+        let detail = Any { type_url: format!("x/{RECOVERABLE}"), ..Default::default() };
+        for details in [encode(&Status { details: vec![detail], ..Default::default() }), vec![255]]
+        {
+            let status =
+                RpcStatus::with_details(RpcStatusCode::FAILED_PRECONDITION, "no".into(), details);
+            assert!(!from_grpc(grpcio::Error::RpcFailure(status)).is_recoverable());
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod base;
 mod device;
 mod read_ahead;
+mod requests;
 mod stream;
 
 use std::sync::{Arc, OnceLock};
@@ -15,6 +16,8 @@ pub(crate) use base::Printed;
 pub(crate) use device::RemoteDevice;
 pub(crate) use read_ahead::Item;
 use read_ahead::Replies;
+use requests::Requests;
+pub(super) use stream::cancelled;
 pub(crate) use stream::{Pending, Received, Stream};
 
 use super::codec::{encode, method};
@@ -22,16 +25,27 @@ use super::handshake::Address;
 use super::status::from_grpc;
 use crate::plugin::PluginError;
 
+/// Longer than anything waits, and short enough for every clock that it is added to.
+pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// A Go plugin's error is a header, and may quote a whole program's output.
+const MAX_HEADERS: i32 = 1 << 20;
+
 /// Opens connections, which share one polling thread. That starts with the first of them.
 pub(crate) struct Connector {
     environment: OnceLock<Arc<Environment>>,
     max_message: usize,
     call_timeout: Duration,
+    schema_depth: usize,
 }
 
 impl Connector {
     pub(crate) fn new(max_message: usize, call_timeout: Duration) -> Self {
-        Self { environment: OnceLock::new(), max_message, call_timeout }
+        Self { environment: OnceLock::new(), max_message, call_timeout, schema_depth: 32 }
+    }
+
+    /// Sets how deep a driver's task schema may be.
+    pub(crate) fn schema_depth(self, schema_depth: usize) -> Self {
+        Self { schema_depth, ..self }
     }
 
     /// A connection that shares nothing with an earlier one. It is made by the first call.
@@ -40,6 +54,7 @@ impl Connector {
         let channel = ChannelBuilder::new(self.environment.get_or_init(start).clone())
             .default_authority("localhost")
             .max_receive_message_len(i32::try_from(self.max_message).unwrap_or(i32::MAX))
+            .raw_cfg_int(c"grpc.max_metadata_size".into(), MAX_HEADERS)
             // The probe widens the window until a stalled reader holds megabytes of stale reports.
             .http2_bdp_probe(false)
             .use_local_subchannel_pool(true)
@@ -47,7 +62,11 @@ impl Connector {
             .enable_retry(false)
             .max_reconnect_backoff(Duration::from_secs(1))
             .connect(&address.target());
-        Connection { client: Client::new(channel), timeout: self.call_timeout }
+        Connection {
+            client: Client::new(channel),
+            timeout: self.call_timeout,
+            schema_depth: self.schema_depth,
+        }
     }
 }
 
@@ -56,6 +75,7 @@ impl Connector {
 pub(crate) struct Connection {
     client: Client,
     timeout: Duration,
+    pub(super) schema_depth: usize,
 }
 
 /// Reads a reply's bytes.
@@ -82,6 +102,24 @@ impl Connection {
     ) -> Pending<T> {
         let option = timeout.into_iter().fold(CallOption::default(), CallOption::timeout);
         Pending(self.start(path, request, option, Replies::One, parse))
+    }
+
+    /// The deadline of a call that takes `time` by design: the usual one, counted from its end.
+    pub(super) fn deadline_after(&self, time: Duration) -> Option<Duration> {
+        Some(time.saturating_add(self.timeout)).filter(|&deadline| deadline < FOR_EVER)
+    }
+
+    /// Starts a call that has a stream each way.
+    pub(super) fn duplex<T>(
+        &self,
+        path: &'static str,
+        parse: Parse<T>,
+    ) -> Result<(Requests, Stream<T>), PluginError> {
+        let call =
+            self.client.duplex_streaming(&method(path, MethodType::Duplex), CallOption::default());
+        let (sink, source) = call.map_err(from_grpc)?;
+        let replies = read_ahead::start(&self.client, Ok(source), Replies::Many);
+        Ok((Requests::new(sink), Stream::new(replies, parse)))
     }
 
     /// Starts a call that has a stream of replies.

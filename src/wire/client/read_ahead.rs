@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use grpcio::{Client, ClientSStreamReceiver};
+use grpcio::{Client, ClientDuplexReceiver, ClientSStreamReceiver};
 
 use crate::plugin::PluginError;
 use crate::sys::thread::lock;
@@ -94,6 +94,12 @@ pub(super) trait Source:
 }
 
 impl Source for ClientSStreamReceiver<Vec<u8>> {
+    fn cancel(&mut self) {
+        Self::cancel(self);
+    }
+}
+
+impl Source for ClientDuplexReceiver<Vec<u8>> {
     fn cancel(&mut self) {
         Self::cancel(self);
     }

@@ -39,7 +39,7 @@ impl<T> Stream<T> {
     pub(crate) fn next(&self, cancel: &Cancel) -> Result<Option<T>, PluginError> {
         select! {
             recv(self.channel()) -> received => self.read(received),
-            recv(cancel.channel()) -> _ => Err(PluginError::new(ErrorKind::Cancelled, "the call was cancelled")),
+            recv(cancel.channel()) -> _ => Err(cancelled()),
         }
     }
 
@@ -93,6 +93,10 @@ impl<T> Pending<T> {
     pub(crate) fn wait_unless(self, cancel: &Cancel) -> Result<T, PluginError> {
         self.0.next(cancel)?.ok_or_else(no_reply)
     }
+}
+
+pub(in crate::wire) fn cancelled() -> PluginError {
+    PluginError::new(ErrorKind::Cancelled, "the call was cancelled")
 }
 
 fn no_reply() -> PluginError {

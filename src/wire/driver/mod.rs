@@ -1,7 +1,9 @@
 //! Nomad's driver service, on both sides.
 
+mod bell;
 #[cfg(feature = "host")]
 mod client;
+mod convert;
 mod server;
 
 #[cfg(feature = "host")]
@@ -11,6 +13,20 @@ pub(super) use server::register;
 super::codec::methods!("hashicorp.nomad.plugins.drivers.proto.Driver":
     INIT = "Init",
     SHUTDOWN = "Shutdown",
+    TASK_CONFIG_SCHEMA = "TaskConfigSchema",
+    CAPABILITIES = "Capabilities",
     FINGERPRINT = "Fingerprint",
+    RECOVER_TASK = "RecoverTask",
+    START_TASK = "StartTask",
+    WAIT_TASK = "WaitTask",
+    STOP_TASK = "StopTask",
+    DESTROY_TASK = "DestroyTask",
+    INSPECT_TASK = "InspectTask",
+    TASK_STATS = "TaskStats",
     TASK_EVENTS = "TaskEvents",
+    SIGNAL_TASK = "SignalTask",
+    EXEC_TASK = "ExecTask",
+    EXEC_TASK_STREAMING = "ExecTaskStreaming",
+    CREATE_NETWORK = "CreateNetwork",
+    DESTROY_NETWORK = "DestroyNetwork",
 );

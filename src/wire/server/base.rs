@@ -3,6 +3,7 @@
 use crossbeam_channel::Sender;
 
 use super::Routes;
+use crate::model::PluginInfo;
 use crate::plugin::PluginError;
 use crate::wire::proto::health::{HealthCheckResponse, health_check_response::ServingStatus};
 use crate::wire::proto::plugin::Empty;
@@ -17,7 +18,8 @@ pub(super) fn register(routes: &mut Routes, stop: Sender<()>) {
         Ok(Empty::new())
     });
     routes.unary(codec::PLUGIN_INFO, |served, _: Empty, _| {
-        Ok(convert::base::write_info(served.plugin.info()))
+        let name = served.plugin.served_name().into();
+        Ok(convert::base::write_info(&PluginInfo { name, ..served.plugin.info().clone() }))
     });
     routes.unary(codec::CONFIG_SCHEMA, |served, _: Empty, _| {
         Ok(convert::spec::write_schema_reply(served.plugin.schema.as_ref()))

@@ -1,6 +1,7 @@
 //! The plugin's side: makes a [`Plugin`] an executable that a host can launch.
 
 mod base;
+mod call;
 mod device;
 mod logger;
 mod routes;
@@ -15,6 +16,7 @@ use std::{env, fs};
 use crossbeam_channel::{Receiver, bounded, select};
 use grpcio::{ChannelBuilder, Environment, ServerBuilder, ServerCredentials};
 
+pub(super) use call::{Abort, Call, Incoming};
 pub(super) use routes::Routes;
 use served::Served;
 
@@ -46,12 +48,12 @@ pub fn serve(plugin: Plugin) -> ExitCode {
              Put it in the plugin directory of Nomad or hostler, and try:\n\n    \
              hostler fingerprint --plugin-dir DIR",
             info.kind,
-            info.name,
+            plugin.served_name(),
             info.version,
         );
         return ExitCode::FAILURE;
     }
-    logger::install(&plugin.info().name);
+    logger::install(plugin.served_name());
     outlast_interrupts();
     match run(plugin) {
         Ok(()) => ExitCode::SUCCESS,

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use crossbeam_channel::Receiver;
 
 use crate::model::TaskEvent;
-use crate::plugin::{Context, DevicePlugin, Driver, Guard, Instance, Plugin, PluginError};
+use crate::plugin::{
+    Context, DevicePlugin, Driver, ErrorKind, Guard, Instance, Plugin, PluginError,
+};
 use crate::sys::thread::lock;
 use crate::wire::convert;
 use crate::wire::proto::base::SetConfigRequest;
@@ -20,6 +22,7 @@ pub(in crate::wire) struct Served {
 
 struct Configured {
     request: SetConfigRequest,
+    context: Context,
     instance: Instance,
     initialised: bool,
 }
@@ -39,8 +42,14 @@ impl Served {
         convert::base::read_context(&request.nomad_config, &mut context);
         let instance = self.plugin.construct(&request.msgpack_config, &context)?;
         self.retire()?;
-        *lock(&self.configured) = Some(Configured { request, instance, initialised: false });
+        *lock(&self.configured) =
+            Some(Configured { request, context, instance, initialised: false });
         Ok(())
+    }
+
+    /// What the host said of itself with the config.
+    pub(in crate::wire) fn context(&self) -> Context {
+        lock(&self.configured).as_ref().map_or(&self.context, |now| &now.context).clone()
     }
 
     pub(super) fn device(&self) -> Result<Arc<dyn DevicePlugin>, PluginError> {
@@ -77,5 +86,6 @@ impl Served {
 }
 
 fn unconfigured() -> PluginError {
-    PluginError::other("the plugin has no config yet: call SetConfig first")
+    let message = "the plugin has had no SetConfig yet, or has been shut down";
+    PluginError::new(ErrorKind::Unavailable, message)
 }

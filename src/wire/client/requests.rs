@@ -1,0 +1,47 @@
+//! The sending half of a call with a stream of requests.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use futures_sink::Sink;
+use grpcio::{ClientDuplexSender, WriteFlags};
+use protobuf::Message;
+
+use crate::wire::codec::encode;
+
+/// Dropping it cancels the call, replies and all.
+pub(in crate::wire) struct Requests {
+    sink: ClientDuplexSender<Vec<u8>>,
+    unsent: VecDeque<Vec<u8>>,
+    broken: bool,
+}
+
+impl Requests {
+    pub(super) fn new(sink: ClientDuplexSender<Vec<u8>>) -> Self {
+        Self { sink, unsent: VecDeque::new(), broken: false }
+    }
+
+    pub(in crate::wire) fn push(&mut self, request: &impl Message) {
+        self.unsent.push_back(encode(request));
+    }
+
+    /// Sends what goes without waiting, and says whether that was all. If not, `waker` is woken
+    /// when more can go. A failure is not reported here: the replies end with its cause.
+    pub(in crate::wire) fn flush(&mut self, waker: &Waker) -> bool {
+        while !self.broken {
+            let mut sink = Pin::new(&mut self.sink);
+            let Poll::Ready(flushed) = sink.as_mut().poll_flush(&mut Context::from_waker(waker))
+            else {
+                return false;
+            };
+            let sent = match (flushed, self.unsent.pop_front()) {
+                (Ok(()), None) => return true,
+                (Ok(()), Some(bytes)) => sink.start_send((bytes, WriteFlags::default())),
+                (failed, _) => failed,
+            };
+            self.broken = sent.is_err();
+        }
+        false
+    }
+}

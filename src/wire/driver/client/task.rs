@@ -1,0 +1,146 @@
+//! A task of a driver in another process.
+
+use std::time::Duration;
+
+use crate::model::{ExecResult, ExitResult, StoredHandle, TaskStats, TaskStatus};
+use crate::plugin::{Cancel, ErrorKind, ExecSession, PluginError, TaskHandle};
+use crate::wire::client::{Connection, FOR_EVER};
+use crate::wire::convert::write_duration;
+use crate::wire::driver::{self as method, convert};
+use crate::wire::proto::driver as pb;
+
+/// Go drivers take an interval of zero at its word, or panic at it.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+/// For one sample. Some drivers let an interval pass before the first.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct RemoteTask {
+    connection: Connection,
+    stored: StoredHandle,
+}
+
+impl RemoteTask {
+    pub(super) fn new(connection: Connection, stored: StoredHandle) -> Self {
+        Self { connection, stored }
+    }
+
+    fn id(&self) -> String {
+        self.stored.config.id.clone()
+    }
+
+    fn stats_request(&self, interval: Duration) -> pb::TaskStatsRequest {
+        let collection_interval = write_duration(interval.max(SHORTEST_INTERVAL));
+        pb::TaskStatsRequest { task_id: self.id(), collection_interval, ..Default::default() }
+    }
+}
+
+pub(super) fn destroy(connection: &Connection, id: &str, force: bool) -> Result<(), PluginError> {
+    let request = pb::DestroyTaskRequest { task_id: id.into(), force, ..Default::default() };
+    connection.call(method::DESTROY_TASK, &request, |_| Ok(())).wait()
+}
+
+impl TaskHandle for RemoteTask {
+    fn stored(&self) -> StoredHandle {
+        self.stored.clone()
+    }
+
+    fn wait(&self, cancel: &Cancel) -> Result<ExitResult, PluginError> {
+        let request = pb::WaitTaskRequest { task_id: self.id(), ..Default::default() };
+        let call =
+            self.connection.call_within(None, method::WAIT_TASK, &request, convert::read_wait);
+        call.wait_unless(cancel)
+    }
+
+    fn kill(
+        &self,
+        signal: Option<&str>,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<(), PluginError> {
+        let request = pb::StopTaskRequest {
+            task_id: self.id(),
+            timeout: write_duration(timeout.min(FOR_EVER)),
+            signal: signal.unwrap_or_default().into(),
+            ..Default::default()
+        };
+        let deadline = self.connection.deadline_after(timeout);
+        let call = self.connection.call_within(deadline, method::STOP_TASK, &request, |_| Ok(()));
+        call.wait_unless(cancel)
+    }
+
+    fn destroy(&self, force: bool) -> Result<(), PluginError> {
+        destroy(&self.connection, &self.stored.config.id, force)
+    }
+
+    fn inspect(&self) -> Result<TaskStatus, PluginError> {
+        let request = pb::InspectTaskRequest { task_id: self.id(), ..Default::default() };
+        self.connection.call(method::INSPECT_TASK, &request, convert::read_status).wait()
+    }
+
+    fn stats(&self) -> Result<TaskStats, PluginError> {
+        let request = self.stats_request(SAMPLE_INTERVAL);
+        self.connection.first(method::TASK_STATS, &request, convert::read_stats)
+    }
+
+    fn watch_stats(
+        &self,
+        interval: Duration,
+        cancel: &Cancel,
+        each: &mut dyn FnMut(TaskStats),
+    ) -> Result<(), PluginError> {
+        let request = self.stats_request(interval);
+        let samples = self.connection.stream(method::TASK_STATS, &request, convert::read_stats);
+        while !cancel.is_cancelled() {
+            match samples.next(cancel) {
+                Ok(Some(sample)) => each(sample),
+                Ok(None) => {
+                    return Err(PluginError::other("the driver has ended the task's stats"));
+                }
+                Err(_) if cancel.is_cancelled() => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn signal(&self, signal: &str) -> Result<(), PluginError> {
+        let signal = signal.into();
+        let request = pb::SignalTaskRequest { task_id: self.id(), signal, ..Default::default() };
+        self.connection.call(method::SIGNAL_TASK, &request, |_| Ok(())).wait()
+    }
+
+    fn exec(
+        &self,
+        command: &[String],
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<ExecResult, PluginError> {
+        convert::check_command(command)?;
+        // To a Go driver, zero is a deadline that has passed.
+        let timeout = if timeout.is_zero() { FOR_EVER } else { timeout.min(FOR_EVER) };
+        let request = pb::ExecTaskRequest {
+            task_id: self.id(),
+            command: command.to_vec(),
+            timeout: write_duration(timeout),
+            ..Default::default()
+        };
+        let deadline = self.connection.deadline_after(timeout);
+        let call =
+            self.connection.call_within(deadline, method::EXEC_TASK, &request, convert::read_exec);
+        call.wait_unless(cancel).map_err(|error| match error.message() {
+            text if text.contains("context deadline exceeded") => {
+                PluginError::new(ErrorKind::TimedOut, text)
+            }
+            _ => error,
+        })
+    }
+
+    fn exec_streaming(
+        &self,
+        session: ExecSession,
+        cancel: &Cancel,
+    ) -> Result<ExitResult, PluginError> {
+        convert::check_command(&session.command)?;
+        super::exec::run(&self.connection, self.id(), session, cancel)
+    }
+}
