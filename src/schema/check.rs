@@ -63,7 +63,7 @@ impl Checker {
         }
         match spec.kind() {
             SpecKind::Attr { ty, .. } | SpecKind::BlockAttrs { ty, .. } => {
-                self.budget.spend_on_source(ty).map_err(|failure| failure.message)?;
+                self.budget.spend_on_expression(ty).map_err(|failure| failure.message)?;
                 Type::parse(ty).map(drop)
             }
             SpecKind::BlockMap { .. } if labels == 0 => Err("a block map has no labels".into()),

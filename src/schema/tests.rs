@@ -41,6 +41,10 @@ fn a_hostile_literal_is_refused() {
         ("file(\"x\")".into(), "unknown function"),
         (loops, "limit"),
         (doubling, "limit"),
+        (
+            format!("{{{}}}", (0..50_000).map(|key| format!("k{key}=1,")).collect::<String>()),
+            "limit",
+        ),
         (format!("[1]{}", "[*]".repeat(9999)), "splat"),
         (nested("(", ")"), "nest"),
         (nested("\"${", "}\""), "nest"),

@@ -41,7 +41,7 @@ impl<'a> Evaluator<'a> {
 
     /// Parses and evaluates an expression.
     pub(crate) fn source(&mut self, source: &str) -> Outcome {
-        self.budget.spend_on_source(source)?;
+        self.budget.spend_on_expression(source)?;
         self.expression(&parse_expression(source)?)
     }
 

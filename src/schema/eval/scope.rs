@@ -80,6 +80,14 @@ impl Budget {
         self.spend(source.len().saturating_mul(64))
     }
 
+    /// Pays for parsing an expression that may be a plugin's. The parser compares each key of an
+    /// object with every earlier one, so this allows about 2,000 of them.
+    pub(crate) fn spend_on_expression(&self, source: &str) -> Result<(), Failure> {
+        let keys = source.matches(['=', ':']).count();
+        self.spend(keys.saturating_mul(keys).saturating_mul(16))?;
+        self.spend_on_source(source)
+    }
+
     pub(crate) fn copy(&self, value: &Value) -> Result<Value, Failure> {
         self.spend(value.weight()).map(|()| value.clone())
     }
