@@ -97,7 +97,9 @@ impl Server {
         let caught =
             [Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::PIPE, Signal::XFSZ];
         let signals = Signals::catch(&caught)?;
-        rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
+        let nowhere = File::options().write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdout(&nowhere)?;
+        rustix::stdio::dup2_stderr(&nowhere)?;
         let (logs, run, last_call) = (Vec::new(), None, Instant::now());
         Ok(Some(Self {
             home,

@@ -71,6 +71,23 @@ fn without_cgroups_exec_says_so_and_runs_nothing() {
 }
 
 #[test]
+fn a_cgroup_that_nomad_has_made_is_joined_and_left_in_place() {
+    let exec = Builtin::exec();
+    let mut task = exec.task(shell("cat /proc/self/cgroup"));
+    let is_v1 = Path::new("/sys/fs/cgroup/cpuset/tasks").exists();
+    let top = Path::new(if is_v1 { "/sys/fs/cgroup/cpuset" } else { "/sys/fs/cgroup" });
+    let given = top.join(&task.config.alloc_id);
+    fs::create_dir(&given).unwrap();
+    for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|_| is_v1) {
+        fs::write(given.join(file), fs::read(top.join(file)).unwrap()).unwrap();
+    }
+    task.config.resources.linux.cpuset_cgroup = given.display().to_string();
+    let seen = exec.output(&mut task);
+    fs::remove_dir(&given).unwrap();
+    assert!(seen.contains(&format!(":/{}\n", task.config.alloc_id)), "{seen}");
+}
+
+#[test]
 fn a_root_that_nomad_has_filled_gets_nothing_more() {
     with_own_mounts(|| {
         let exec = Builtin::exec();

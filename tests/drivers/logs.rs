@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ impl Kept {
         task.config.stderr_path.set_file_name(".kept.stderr.fifo");
         let mut keeper = Command::new(env!("CARGO_BIN_EXE_hostler-keeper"));
         // It closes its standard error once it listens.
-        let started = keeper.arg(&task.config.alloc_dir).arg("kept").stdout(Stdio::null()).output();
+        let started = keeper.arg(&task.config.alloc_dir).arg("kept").output();
         assert_eq!(String::from_utf8_lossy(&started.unwrap().stderr), "");
         let mut kept = Self { task, pid: 0 };
         let peer = rustix::net::sockopt::socket_peercred(kept.send(json!("Ping"))).unwrap();
