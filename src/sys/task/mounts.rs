@@ -25,9 +25,9 @@ pub(crate) fn probe() -> io::Result<()> {
 }
 
 /// A bind mount that is not yet anywhere.
-pub(super) struct Detached {
-    tree: OwnedFd,
-    target: PathBuf,
+pub(crate) struct Detached {
+    pub(crate) tree: OwnedFd,
+    pub(crate) target: PathBuf,
 }
 
 impl Detached {

@@ -86,7 +86,7 @@ impl Bind {
         (!SYSTEM_DIRS.iter().any(|dir| path.starts_with(dir))).then(|| Self::system(path))
     }
 
-    fn pick_up(&self) -> io::Result<Detached> {
+    pub(crate) fn pick_up(&self) -> io::Result<Detached> {
         let mut flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, self.read_only);
         let propagation = if self.follows_host {
@@ -209,7 +209,7 @@ impl Node {
 /// A link such as `/bin`, and where it leads.
 type Link = (&'static str, PathBuf);
 
-fn pick_up_system() -> io::Result<(Vec<Detached>, Vec<Link>)> {
+pub(crate) fn pick_up_system() -> io::Result<(Vec<Detached>, Vec<Link>)> {
     let (mut trees, mut links) = (Vec::new(), Vec::new());
     for dir in SYSTEM_DIRS {
         match fs::canonicalize(dir) {
