@@ -47,3 +47,5 @@ pub use {
     loader::{Catalog, CatalogEntry, Limits, Standing, Timing},
     manager::{DispenseError, TaskEventHandler},
 };
+#[cfg(feature = "csi")]
+pub use {host::Csi, loader::CsiPlugin};

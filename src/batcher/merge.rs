@@ -37,8 +37,8 @@ impl Merger {
                 let reported = same.map_or(Reported::Nothing, |old| old.reported.clone());
                 Entry { status: Arc::new(status), reported }
             }
-            (Change::Report(reported), Some(old)) => {
-                if !self.events.compare(old, &reported) {
+            (Change::Report(mut reported), Some(old)) => {
+                if !self.events.compare(old, &mut reported) {
                     return false;
                 }
                 Entry { status: old.status.clone(), reported }
@@ -83,7 +83,7 @@ struct Events {
 
 impl Events {
     /// Says whether `new` differs from what the plugin last reported, and emits its transitions.
-    fn compare(&mut self, old: &Entry, new: &Reported) -> bool {
+    fn compare(&mut self, old: &Entry, new: &mut Reported) -> bool {
         let name = &old.status.name;
         match (&old.reported, new) {
             (Reported::Nothing, Reported::Nothing) => false,
@@ -95,8 +95,26 @@ impl Events {
                 !old.says_the_same(new)
             }
             (Reported::Devices(old), Reported::Devices(new)) => {
-                for group in new {
+                for group in new.iter() {
                     self.compare_devices(name, old, group);
+                }
+                old != new
+            }
+            (Reported::Csi(old), Reported::Csi(new)) => {
+                for (old, new) in old.iter().zip(new.iter_mut()) {
+                    if (old.healthy, &old.health_description)
+                        != (new.healthy, &new.health_description)
+                    {
+                        self.emit(
+                            "CSI",
+                            &new.health_description,
+                            &[("plugin", name), ("type", new.kind().name())],
+                        );
+                    }
+                    // Each of a monolith's records has its own time.
+                    if old.says_the_same(new) {
+                        new.update_time = old.update_time;
+                    }
                 }
                 old != new
             }
@@ -146,13 +164,21 @@ impl Events {
                     update_time,
                     ..info.clone()
                 };
-                Some(Reported::Driver(new)).filter(|new| self.compare(old, new))
+                self.if_changed(old, Reported::Driver(new))
             }
+            Reported::Csi(records) => self.if_changed(
+                old,
+                Reported::Csi(records.iter().map(|record| record.failed(&why)).collect()),
+            ),
             Reported::Nothing if old.status.kind == Some(PluginKind::Driver) => {
                 Some(Reported::Driver(DriverFingerprint::undetected(why).into()))
             }
             Reported::Nothing => None,
         }
+    }
+
+    fn if_changed(&mut self, old: &Entry, mut new: Reported) -> Option<Reported> {
+        self.compare(old, &mut new).then_some(new)
     }
 
     /// Emits an event, unless `message` is empty. Events are kept, so their text is cut.

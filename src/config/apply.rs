@@ -1,6 +1,7 @@
 //! Gives a host's builder what agent files say.
 
 use super::AgentConfig;
+use super::csi::CsiBlock;
 use crate::host::HostBuilder;
 use crate::schema::Config;
 
@@ -35,6 +36,10 @@ impl HostBuilder {
             (block.args, block.config, block.sha256) =
                 (given.args.clone(), given.config.clone(), given.sha256.clone());
         }
+        self = config
+            .csi_plugins
+            .iter()
+            .fold(self, |builder, (id, block)| builder.csi_block(id, block));
         self.warnings.extend_from_slice(config.warnings());
         let block_is_silent =
             config.plugins.get("raw_exec").map(|block| &block.config).is_none_or(Config::is_empty);
@@ -44,5 +49,26 @@ impl HostBuilder {
             }
             None => self,
         }
+    }
+
+    #[cfg(feature = "csi")]
+    fn csi_block(self, id: &str, block: &CsiBlock) -> Self {
+        use super::csi::CsiEndpoint;
+        use crate::CsiPlugin;
+        use crate::model::CsiKind;
+
+        let Some(kind) = CsiKind::from_name(&block.kind) else { return self };
+        let plugin = match &block.endpoint {
+            CsiEndpoint::Socket(path) => CsiPlugin::socket(id, kind, path),
+            CsiEndpoint::Command { command, args } => CsiPlugin::command(id, kind, command, args),
+        };
+        self.csi_plugin(block.health_timeout.into_iter().fold(plugin, CsiPlugin::health_timeout))
+    }
+
+    #[cfg(not(feature = "csi"))]
+    fn csi_block(mut self, id: &str, _: &CsiBlock) -> Self {
+        self.warnings
+            .push(format!("csi_plugin {id:?} is ignored: build hostler with the feature `csi`"));
+        self
     }
 }

@@ -31,6 +31,8 @@ pub struct HostBuilder {
     store: Option<Arc<dyn StateStore>>,
     pub(super) builtins: bool,
     pub(super) plugins: Vec<Plugin>,
+    #[cfg(feature = "csi")]
+    pub(super) csi_plugins: Vec<crate::loader::CsiPlugin>,
     pub(crate) blocks: BTreeMap<String, Block>,
     pub(crate) filter: DriverFilter,
     pub(super) api_versions: BTreeMap<PluginKind, Vec<String>>,
@@ -63,6 +65,8 @@ impl Default for HostBuilder {
             store: None,
             builtins: true,
             plugins: Vec::new(),
+            #[cfg(feature = "csi")]
+            csi_plugins: Vec::new(),
             blocks: BTreeMap::new(),
             filter: DriverFilter::default(),
             api_versions: BTreeMap::new(),

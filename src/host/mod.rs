@@ -2,6 +2,8 @@
 
 mod access;
 mod builder;
+#[cfg(feature = "csi")]
+mod csi;
 mod data_dir;
 mod error;
 mod plan;
@@ -13,6 +15,8 @@ use std::time::{Duration, Instant};
 
 pub use access::{Devices, Drivers};
 pub use builder::HostBuilder;
+#[cfg(feature = "csi")]
+pub use csi::Csi;
 pub(crate) use data_dir::DataDir;
 pub use error::HostError;
 use plan::Plan;
@@ -43,7 +47,7 @@ use crate::sys::thread::lock;
 /// ```
 pub struct Host {
     /// A reload holds this from start to end.
-    fleet: Mutex<Fleet>,
+    fleet: Arc<Mutex<Fleet>>,
     /// What the last scan found beside plugins.
     notes: Mutex<Catalog>,
     #[cfg(feature = "tasks")]
@@ -72,7 +76,11 @@ impl Host {
             .map_err(HostError::Thread)?;
         let registry = Arc::<Registry>::default();
         lock(&registry.task_events).extend(builder.task_events.clone());
-        let fleet = Mutex::new(Fleet::new(loader.clone(), registry.clone(), batcher.inbox.clone()));
+        let fleet = Arc::new(Mutex::new(Fleet::new(
+            loader.clone(),
+            registry.clone(),
+            batcher.inbox.clone(),
+        )));
         Ok(Self {
             fleet,
             #[cfg(feature = "tasks")]
@@ -114,6 +122,12 @@ impl Host {
         records: Vec<crate::loader::PluginRecord>,
     ) -> Result<(), HostError> {
         let mut fleet = lock(&self.fleet);
+        #[cfg(feature = "csi")]
+        for candidate in &plan.candidates {
+            if let crate::loader::Source::Csi(plugin) = &candidate.source {
+                csi::admit(plugin.clone(), fleet.added()).map_err(HostError::Setting)?;
+            }
+        }
         // The healthy plugins keep at least half of the first batch's time.
         let patience = Patience::Until(Instant::now() + self.loader.timing.first_batch / 2);
         let trial = fleet.prepare(plan.candidates, records, patience).map_err(HostError::Thread)?;

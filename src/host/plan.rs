@@ -30,6 +30,11 @@ impl Plan {
         plan.add_executables(builder)?;
         plan.add_in_process(builder);
         plan.note_stray_blocks(builder);
+        #[cfg(feature = "csi")]
+        for plugin in &builder.csi_plugins {
+            let candidate = super::csi::admit(plugin.clone(), plan.candidates.iter());
+            plan.candidates.push(candidate.map_err(HostError::Setting)?);
+        }
         Ok(plan)
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::PluginKind;
+use crate::model::{CsiInfo, PluginKind};
 use crate::plugin::Plugin;
 use crate::schema::Config;
 
@@ -22,6 +22,8 @@ pub(crate) struct Candidate {
 pub(crate) enum Source {
     External(Executable),
     InProcess(Plugin),
+    #[cfg(feature = "csi")]
+    Csi(super::CsiPlugin),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +56,8 @@ impl Candidate {
                 format!("file/{}", file.path.file_name().unwrap_or_default().display())
             }
             Source::InProcess(plugin) => format!("{}/{}", plugin.info.kind, self.label),
+            #[cfg(feature = "csi")]
+            Source::Csi(plugin) => format!("csi/{}/{}", plugin.kind, self.label),
         }
     }
 
@@ -62,6 +66,26 @@ impl Candidate {
         match &self.source {
             Source::External(_) => None,
             Source::InProcess(plugin) => Some(plugin.info.kind),
+            #[cfg(feature = "csi")]
+            Source::Csi(_) => Some(PluginKind::Csi),
+        }
+    }
+
+    /// The records that stand for it in the node if it fails before its first report.
+    pub(crate) fn blank_records(&self) -> Vec<CsiInfo> {
+        match &self.source {
+            #[cfg(feature = "csi")]
+            Source::Csi(plugin) => plugin.blank_records(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether something else runs it, so that trying it again costs no more than a connection.
+    pub(crate) fn is_unsupervised(&self) -> bool {
+        match &self.source {
+            #[cfg(feature = "csi")]
+            Source::Csi(plugin) => matches!(plugin.endpoint, super::csi::Endpoint::Socket(_)),
+            _ => false,
         }
     }
 
@@ -83,6 +107,8 @@ impl Candidate {
             (Source::InProcess(a), Source::InProcess(b)) => {
                 a.info == b.info && a.schema == b.schema
             }
+            #[cfg(feature = "csi")]
+            (Source::Csi(a), Source::Csi(b)) => a == b,
             _ => false,
         };
         same_source && self.effective_config() == other.effective_config()

@@ -43,7 +43,8 @@ pub struct CatalogEntry {
     pub schema: Option<Spec>,
     /// What a `plugin` block calls it: its file's name, or its own if it is in-process.
     pub label: String,
-    /// Its executable. An in-process plugin has none.
+    /// Its executable, or the socket of a CSI plugin that the host does not run. An in-process
+    /// plugin has none.
     pub path: Option<PathBuf>,
     /// Whether it has a `plugin` block. Today's Nomad skips an executable that has none.
     pub has_block: bool,

@@ -1,6 +1,7 @@
 //! A plugin's process: launched or reattached, watched, and stopped.
 
 use std::io;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -40,6 +41,7 @@ pub(crate) struct Child {
     pub(super) initialised: bool,
     /// Whether the store has its record.
     pub(super) recorded: bool,
+    takes_sigterm: bool,
     ended: bool,
 }
 
@@ -51,11 +53,9 @@ impl Child {
         executable: &Executable,
         stop: &Cancel,
     ) -> Result<(Self, Connection, Address, Stamp), Failure> {
-        let stamp = trust::check(executable)?;
-        let dir = loader.runtime.create().map_err(Fault::Store)?;
-        let process = run(loader, executable, &dir).inspect_err(|_| dir.remove())?;
         let (waiter, first_line) = bounded(1);
-        let mut child = Self::watch(loader, label, process, dir, Some(waiter))?;
+        let (mut child, stamp) =
+            Self::spawn(loader, label, executable, Some(waiter), handshake::prepare)?;
         match child.handshake(&first_line, stop) {
             Ok(address) => {
                 let connection = child.connect(&address);
@@ -63,6 +63,26 @@ impl Child {
             }
             Err(fault) => Err(child.explain(fault)),
         }
+    }
+
+    /// Runs the executable as `prepare` sets it up for its launch's directory. With no one to
+    /// wait for a `handshake`, it is no go-plugin, and is stopped by a signal.
+    pub(super) fn spawn(
+        loader: &Arc<Loader>,
+        label: &str,
+        executable: &Executable,
+        handshake: Option<Sender<Result<String, Fault>>>,
+        prepare: impl FnOnce(&mut Command, &Path),
+    ) -> Result<(Self, Stamp), Fault> {
+        let stamp = trust::check(executable)?;
+        let dir = loader.runtime.create()?;
+        let mut command = Command::new(&executable.path);
+        prepare(command.args(&executable.args), dir.path());
+        let process = run(loader, command, &dir).inspect_err(|_| dir.remove())?;
+        let takes_sigterm = handshake.is_none();
+        let mut child = Self::watch(loader, label, process, dir, handshake)?;
+        child.takes_sigterm = takes_sigterm;
+        Ok((child, stamp))
     }
 
     /// Takes over a recorded process, if it is still there. It gets a connection only if what
@@ -80,6 +100,7 @@ impl Child {
             return None;
         };
         (child.recorded, child.initialised) = (true, record.driver);
+        child.takes_sigterm = record.handshake.is_empty();
         let pid = record.process.pid;
         let is_its_own = |address: &Address| match address {
             Address::Unix(path) => socket::listener(path)
@@ -124,6 +145,7 @@ impl Child {
             stdio: None,
             initialised: false,
             recorded: false,
+            takes_sigterm: false,
             ended: false,
         })
     }
@@ -216,6 +238,13 @@ impl Child {
         Failure { fault: if exited { Fault::Exited(self.end()) } else { fault }, output }
     }
 
+    /// Puts its record in the store.
+    pub(super) fn save(&mut self, record: &PluginRecord) -> Result<(), StoreError> {
+        record.save(&*self.loader.store, &self.dir.key())?;
+        self.recorded = true;
+        Ok(())
+    }
+
     /// Leaves it running for a later host, if the store tells that of it.
     pub(crate) fn detach(mut self) {
         self.ended |= self.recorded && self.loader.durable;
@@ -230,21 +259,23 @@ impl Child {
         if self.recorded {
             forget(&self.loader, &self.dir);
         }
-        if let Some(connection) = self.connection.take() {
-            let grace = self.loader.timing.stop_grace;
+        let grace = self.loader.timing.stop_grace;
+        let call = self.connection.take().map(|connection| {
             if self.initialised {
                 let _ = self.reply(
                     &RemoteDriver::new(connection.clone()).begin_shutdown(grace),
                     &Cancel::never(),
                 );
             }
-            let _asked = connection.shutdown(grace);
-            if !self.process.wait(grace) {
-                log::warn!(
-                    "process {} has not shut down within {grace:?}, and is killed",
-                    self.process.id().pid
-                );
-            }
+            connection.shutdown(grace)
+        });
+        let asked =
+            call.is_some() || self.takes_sigterm && self.process.signal(Signal::TERM).is_ok();
+        if asked && !self.process.wait(grace) {
+            log::warn!(
+                "process {} has not shut down within {grace:?}, and is killed",
+                self.process.id().pid
+            );
         }
         let status = kill(&self.process, &self.dir);
         lock(&self.output).flush();
@@ -259,18 +290,17 @@ impl Drop for Child {
     }
 }
 
-fn run(loader: &Loader, executable: &Executable, dir: &LaunchDir) -> Result<Process, Fault> {
+fn run(loader: &Loader, mut command: Command, dir: &LaunchDir) -> Result<Process, Fault> {
     let [stdout, stderr, signature] =
         dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
-    let mut command = Command::new(&executable.path);
-    command.args(&executable.args).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    handshake::prepare(&mut command, dir.path());
+    command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     spawn::sign(spawn::detach(&mut command), signature);
     if !loader.durable {
         // No later host could find it. The instance thread outlives its plugin.
         spawn::tie_to_this_thread(&mut command);
     }
-    let cannot = |source| Fault::Spawn { path: executable.path.clone(), source };
+    let path = Path::new(command.get_program()).to_owned();
+    let cannot = |source| Fault::Spawn { path: path.clone(), source };
     let start = Instant::now();
     let mut child = loop {
         match command.spawn() {

@@ -52,6 +52,17 @@ pub(crate) enum Fault {
     /// It refuses its config, maybe for something that the machine lacks just now.
     #[error(transparent)]
     Refused(ConfigError),
+    #[cfg(feature = "csi")]
+    #[error(
+        "nothing has listened at {path:?} for {within:?} ({source}): check that the plugin runs, and where it puts its socket"
+    )]
+    NoSocket { path: PathBuf, within: Duration, source: io::Error },
+    #[cfg(feature = "csi")]
+    #[error("what listens at {path:?} does not answer as a CSI plugin: {source}")]
+    NotCsi { path: PathBuf, source: PluginError },
+    #[cfg(feature = "csi")]
+    #[error("it has not been healthy for its health_timeout of {limit:?}: {last}")]
+    Unhealthy { limit: Duration, last: String },
     #[error("it is disabled")]
     Disabled,
 }

@@ -2,112 +2,20 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::Receiver;
-
 use super::child::kill;
 use super::record::digest;
 use super::{
-    Candidate, CatalogEntry, Child, Executable, Failure, Fault, Loader, PluginRecord, Source,
-    Standing, Version, version,
+    Candidate, CatalogEntry, Child, Executable, Failure, Fault, Link, Loader, Local, PluginRecord,
+    Source, Standing, Version, version,
 };
-use crate::model::{PluginInfo, PluginKind, TaskEvent, shorten};
-use crate::plugin::{API_VERSION, Cancel, ErrorKind, Guard, Instance, Plugin, PluginError};
+use crate::model::{PluginInfo, PluginKind, shorten};
+use crate::plugin::{API_VERSION, Cancel, ErrorKind, Guard, Plugin, PluginError};
 use crate::schema::Spec;
 use crate::store::{Record, StoreError};
 use crate::wire::client::Connection;
-use crate::wire::driver::RemoteDriver;
 
 /// The most that a plugin's name or version may have.
 const MAX_NAME: usize = 128;
-
-/// A configured plugin. Dropping it stops the plugin.
-pub(crate) enum Link {
-    External { child: Box<Child>, connection: Connection, record: Box<PluginRecord> },
-    InProcess(Local),
-}
-
-/// A configured plugin in this process.
-pub(crate) struct Local {
-    pub(crate) instance: Instance,
-    pub(crate) guard: Guard,
-    pub(crate) events: Receiver<TaskEvent>,
-    initialised: bool,
-}
-
-impl Drop for Local {
-    fn drop(&mut self) {
-        // Also after a panic, since its threads would else run beside its successor's.
-        if let (Instance::Driver(driver), true) = (&self.instance, self.initialised)
-            && let Err(error) = Guard::new().call(|| driver.shutdown())
-        {
-            log::warn!("a driver has failed to shut down: {error}");
-        }
-        self.guard.close();
-    }
-}
-
-impl Link {
-    pub(crate) fn pid(&self) -> Option<u32> {
-        match self {
-            Self::External { child, .. } => Some(child.process.id().pid),
-            Self::InProcess(_) => None,
-        }
-    }
-
-    /// Waits for `channel` to give a message or to disconnect.
-    pub(crate) fn wait(&mut self, channel: &Receiver<()>, stop: &Cancel) -> Result<(), Fault> {
-        match self {
-            Self::External { child, .. } => child.wait(channel, stop).map(drop),
-            Self::InProcess(_) => crossbeam_channel::select! {
-                recv(channel) -> _ => Ok(()),
-                recv(stop.channel()) -> _ => Err(Fault::Interrupted),
-            },
-        }
-    }
-
-    /// Makes it ready for use: a driver is initialised, and a process is recorded.
-    pub(crate) fn commit(&mut self, loader: &Loader, stop: &Cancel) -> Result<(), Fault> {
-        match self {
-            Self::External { child, .. } if child.recorded => {}
-            Self::External { child, connection, record } => {
-                if record.driver {
-                    let reply =
-                        child.reply(&RemoteDriver::new(connection.clone()).begin_init(), stop)?;
-                    let too_old =
-                        reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotSupported);
-                    if !too_old {
-                        reply.map_err(Fault::call("Init"))?;
-                        child.initialised = true;
-                    }
-                }
-                record.save(&*loader.store, &child.dir.key())?;
-                child.recorded = true;
-            }
-            Self::InProcess(local) => {
-                if let Instance::Driver(driver) = &local.instance {
-                    local.guard.call(|| driver.init()).map_err(Fault::call("Init"))?;
-                    local.initialised = true;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds to a fault what the plugin has to say.
-    pub(crate) fn explain(&mut self, fault: Fault) -> Failure {
-        match self {
-            Self::External { child, .. } => child.explain(fault),
-            Self::InProcess(_) => fault.into(),
-        }
-    }
-
-    /// Leaves a recorded process running, and stops anything else.
-    pub(crate) fn detach(self) {
-        if let Self::External { child, .. } = self {
-            child.detach();
-        }
-    }
-}
 
 impl Loader {
     /// Gets `candidate` running and configured: the `recorded` process if that can go on, and
@@ -127,6 +35,10 @@ impl Loader {
         match &candidate.source {
             Source::External(executable) => self.launch(candidate, executable, entry, stop),
             Source::InProcess(plugin) => Ok(self.construct(candidate, plugin, entry)?),
+            #[cfg(feature = "csi")]
+            Source::Csi(plugin) => {
+                Ok(Link::Csi(Box::new(self.reach_csi(candidate, plugin, entry, stop)?)))
+            }
         }
     }
 
@@ -199,12 +111,13 @@ impl Loader {
         let Some((mut child, connection)) = Child::reattach(self, &record) else {
             return replace(&"its process is gone");
         };
+        if !record.driver {
+            return replace(&"only drivers are reattached");
+        }
         let Some(connection) = connection else {
             return replace(&"it does not listen at its address");
         };
-        if !record.driver {
-            return replace(&"only drivers are reattached");
-        } else if !record.runs(candidate) {
+        if !record.runs(candidate) {
             return replace(&"its executable or arguments have changed");
         }
         let mut current_config = |child: &mut Child| {
@@ -292,7 +205,7 @@ impl Loader {
         }
         let path = match &candidate.source {
             Source::External(executable) => Some(executable.path.clone()),
-            Source::InProcess(_) => None,
+            _ => None,
         };
         let (label, has_block) = (candidate.label.clone(), candidate.config.is_some());
         Ok(CatalogEntry {

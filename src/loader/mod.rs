@@ -3,7 +3,10 @@
 mod candidate;
 mod catalog;
 mod child;
+#[cfg(feature = "csi")]
+mod csi;
 mod fault;
+mod link;
 mod load;
 mod output;
 mod record;
@@ -19,8 +22,12 @@ use std::sync::Arc;
 pub(crate) use candidate::{Candidate, Executable, Source};
 pub use catalog::{Catalog, CatalogEntry, Standing};
 pub(crate) use child::Child;
+#[cfg(feature = "csi")]
+pub(crate) use csi::CsiLink;
+#[cfg(feature = "csi")]
+pub use csi::CsiPlugin;
 pub(crate) use fault::{Failure, Fault};
-pub(crate) use load::{Link, Local};
+pub(crate) use link::{Link, Local};
 pub(crate) use record::PluginRecord;
 pub(crate) use runtime::{LaunchDir, RuntimeDir};
 pub(crate) use scan::scan;

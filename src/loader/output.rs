@@ -93,14 +93,6 @@ impl Output {
         self.sink.refill();
         let (mut buffer, mut more) = ([0; BLOCK], false);
         for (file, lines) in &mut self.files {
-            if self.sink.is_over()
-                && lines.handshake.is_none()
-                && file.skip_to_last(BLOCK as u64) > 0
-            {
-                lines.partial.clear();
-                lines.skipping = true;
-                self.sink.warn();
-            }
             let mut blocks = 0;
             while blocks < BLOCKS_A_TURN
                 && let Some(bytes) = file.read(&mut buffer)
@@ -108,6 +100,15 @@ impl Output {
                 self.sink.spend(bytes.len() as f64 / BLOCK as f64);
                 lines.feed(bytes, &mut self.sink);
                 blocks += if self.sink.is_over() { BLOCKS_A_TURN / 2 } else { 1 };
+            }
+            // What it may not log is freed unread, but for its last lines, which an error quotes.
+            if self.sink.is_over()
+                && lines.handshake.is_none()
+                && file.skip_to_last(BLOCK as u64) > 0
+            {
+                lines.partial.clear();
+                lines.skipping = true;
+                self.sink.warn();
             }
             more |= blocks >= BLOCKS_A_TURN;
             file.free();

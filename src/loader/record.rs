@@ -19,7 +19,7 @@ pub(crate) struct PluginRecord {
     /// Only a driver is reattached. Other plugins are not written for a second stream.
     pub(crate) driver: bool,
     pub(super) process: ProcessId,
-    /// Its handshake, which holds the protocol and the address.
+    /// Its handshake, which holds the protocol and the address. A CSI plugin's is empty.
     pub(super) handshake: String,
     pub(super) dir: PathBuf,
     pub(super) executable: Stamp,

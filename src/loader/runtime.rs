@@ -153,7 +153,7 @@ impl LaunchDir {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
         let refused = |path: &PathBuf| {
-            socket::listener(path)
+            socket::connect(path)
                 .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
         };
         let dead = sockets.map(|entry| entry.path()).filter(refused);

@@ -1,6 +1,11 @@
 //! The bounds that a host puts on its plugins.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
+
+/// What a deadline or a period may be. The upper end keeps an instant plus a few of these in range.
+pub(super) const DURATIONS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_hours(8760);
 
 /// Bounds on sizes and rates. Start from `Limits::default()` and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +78,8 @@ pub struct Timing {
     pub health_timeout: Duration,
     /// Between a device plugin's statistics. Default: 1 s.
     pub stats_interval: Duration,
+    /// Between probes of a CSI plugin. Default: 5 s.
+    pub csi_probe_interval: Duration,
     /// Before the first relaunch. It doubles with each fault, and jitter takes off up to half.
     /// Default: 250 ms.
     pub backoff_initial: Duration,
@@ -93,6 +100,7 @@ impl Default for Timing {
             health_interval: seconds(10),
             health_timeout: seconds(5),
             stats_interval: seconds(1),
+            csi_probe_interval: seconds(5),
             backoff_initial: Duration::from_millis(250),
             backoff_max: seconds(30),
             stable_after: seconds(60),
@@ -102,8 +110,6 @@ impl Default for Timing {
 
 impl Timing {
     pub(crate) fn validate(&self) -> Result<(), String> {
-        // The upper end keeps every sum of an instant and a few of these in range.
-        let allowed = Duration::from_millis(1)..=Duration::from_hours(8760);
         let fields = [
             ("first_batch", self.first_batch),
             ("handshake", self.handshake),
@@ -112,11 +118,12 @@ impl Timing {
             ("health_interval", self.health_interval),
             ("health_timeout", self.health_timeout),
             ("stats_interval", self.stats_interval),
+            ("csi_probe_interval", self.csi_probe_interval),
             ("backoff_initial", self.backoff_initial),
             ("backoff_max", self.backoff_max),
             ("stable_after", self.stable_after),
         ];
-        match fields.into_iter().find(|(_, value)| !allowed.contains(value)) {
+        match fields.into_iter().find(|(_, value)| !DURATIONS.contains(value)) {
             Some((name, value)) => {
                 Err(format!("the timing {name} is {value:?}: set it from 1ms to 8760h"))
             }

@@ -60,6 +60,8 @@ struct Handle {
     serial: u64,
     slot: Slot,
     candidate: Candidate,
+    /// Whether it was added at run time, so that a reload does not list it.
+    added: bool,
     bell: Sender<()>,
     detach: Arc<AtomicBool>,
     canceller: Canceller,
@@ -170,6 +172,7 @@ impl Fleet {
             status: starting(&candidate),
             backoff: Backoff::new(&self.loader.timing),
             down: false,
+            blank: candidate.blank_records(),
         };
         let detach = Arc::<AtomicBool>::default();
         let instance = Instance {
@@ -181,7 +184,7 @@ impl Fleet {
         let thread = Thread::spawn(&format!("plugin-{}", candidate.label), move || {
             instance.live(recorded, prepared, gate)
         })?;
-        Ok(Handle { serial, slot, candidate, bell, detach, canceller, thread })
+        Ok(Handle { serial, slot, candidate, added: false, bell, detach, canceller, thread })
     }
 
     fn collect(&self, trial: &mut Trial, answers: &Receiver<Prepared>, patience: Patience) {
@@ -214,23 +217,26 @@ impl Fleet {
 
     /// Lets the registry know of a trial's instances.
     pub(crate) fn register(&self, trial: &Trial, filter: DriverFilter) {
-        for handle in &trial.handles {
-            let (entry, status) = match trial.prepared.get(&handle.serial) {
-                Some(Prepared { entry, status, .. }) => (entry.clone(), status.clone()),
-                None => (None, starting(&handle.candidate)),
-            };
-            self.registry.join(handle.serial, Member::new(entry, status, handle.bell.clone()));
-        }
+        trial
+            .handles
+            .iter()
+            .for_each(|handle| self.join(handle, trial.prepared.get(&handle.serial)));
         self.registry.set_filter(filter);
+    }
+
+    fn join(&self, handle: &Handle, prepared: Option<&Prepared>) {
+        let (entry, status) = match prepared {
+            Some(Prepared { entry, status, .. }) => (entry.clone(), status.clone()),
+            None => (None, starting(&handle.candidate)),
+        };
+        self.registry.join(handle.serial, Member::new(entry, status, handle.bell.clone()));
     }
 
     /// Stops the instances that the trial does not keep, and lets the trial's own run.
     pub(crate) fn commit(&mut self, trial: Trial, filter: DriverFilter) {
-        let old: Vec<_> = self
-            .running
-            .extract_if(.., |key, _| !trial.kept.contains(key))
-            .map(|(_, handle)| handle)
-            .collect();
+        let unwanted =
+            self.running.extract_if(.., |key, old| !old.added && !trial.kept.contains(key));
+        let old: Vec<_> = unwanted.map(|(_, handle)| handle).collect();
         let vacated = old
             .iter()
             .map(|old| old.slot)
@@ -239,17 +245,18 @@ impl Fleet {
         // Before the old ones leave, so that no caller finds a name missing in between.
         self.register(&trial, filter);
         self.end(old, Ending::Stop);
-        let slow =
-            trial.handles.iter().filter(|handle| !trial.prepared.contains_key(&handle.serial));
-        let arrivals =
-            slow.map(|handle| (handle.slot, Change::Status(starting(&handle.candidate))));
-        for (slot, change) in vacated.into_iter().map(|slot| (slot, Change::Remove)).chain(arrivals)
-        {
-            let _ = self.batcher.send((slot, vec![change]));
+        vacated.into_iter().for_each(|slot| self.tell(slot, Change::Remove));
+        for handle in trial.handles {
+            if !trial.prepared.contains_key(&handle.serial) {
+                self.tell(handle.slot, Change::Status(starting(&handle.candidate)));
+            }
+            self.running.insert(handle.candidate.key(), handle);
         }
-        self.running
-            .extend(trial.handles.into_iter().map(|handle| (handle.candidate.key(), handle)));
         drop(trial.gate);
+    }
+
+    fn tell(&self, slot: Slot, change: Change) {
+        let _ = self.batcher.send((slot, vec![change]));
     }
 
     /// Ends a trial. What it launched is stopped, and what it reattached to runs on.
@@ -277,6 +284,37 @@ impl Fleet {
                 self.registry.leave(serial);
             }
         }
+    }
+}
+
+#[cfg(feature = "csi")]
+impl Fleet {
+    pub(crate) fn candidates(&self) -> impl Iterator<Item = &Candidate> {
+        self.running.values().map(|handle| &handle.candidate)
+    }
+
+    /// Those that [`add`](Self::add) was given.
+    pub(crate) fn added(&self) -> impl Iterator<Item = &Candidate> {
+        self.running.values().filter(|handle| handle.added).map(|handle| &handle.candidate)
+    }
+
+    /// Starts one more instance, whose key no other has.
+    pub(crate) fn add(&mut self, candidate: Candidate) -> io::Result<()> {
+        let (_gate, closed) = Cancel::new();
+        let handle = Handle { added: true, ..self.spawn(candidate, None, unbounded().0, closed)? };
+        self.join(&handle, None);
+        self.tell(handle.slot, Change::Status(starting(&handle.candidate)));
+        self.running.insert(handle.candidate.key(), handle);
+        Ok(())
+    }
+
+    /// Stops the instance with this key, and says whether there was one.
+    pub(crate) fn remove(&mut self, key: &str) -> bool {
+        let Some(handle) = self.running.remove(key) else { return false };
+        let slot = handle.slot;
+        self.end(vec![handle], Ending::Stop);
+        self.tell(slot, Change::Remove);
+        true
     }
 }
 

@@ -97,6 +97,8 @@ impl Instance {
                 &self.loader.timing,
                 &mut self.reporter,
             ),
+            #[cfg(feature = "csi")]
+            Link::Csi(link) => super::csi::run(link, &self.loader.timing, &mut self.reporter),
             Link::InProcess(local) => {
                 in_process::run(local, &self.loader.timing, &mut self.reporter)
             }
@@ -119,7 +121,7 @@ impl Instance {
         loop {
             match self.reporter.claim() {
                 _ if stop.is_cancelled() => return Err(Fault::Interrupted),
-                Verdict::Run => return link.commit(&self.loader, stop),
+                Verdict::Run => return link.commit(stop),
                 Verdict::Wait => link.wait(bell, stop)?,
                 Verdict::StandDown(_) => return Err(Fault::Interrupted),
             }
@@ -146,7 +148,10 @@ impl Instance {
         let name = &self.reporter.status.name;
         match state {
             PluginState::Restarting => {
-                let pause = self.reporter.backoff.failed();
+                let mut pause = self.reporter.backoff.failed();
+                if self.candidate.is_unsupervised() {
+                    pause = pause.min(self.loader.timing.csi_probe_interval);
+                }
                 log::warn!(
                     "plugin {name:?} has failed, and is started again in {pause:.1?}: {failure}"
                 );

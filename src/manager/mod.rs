@@ -1,6 +1,8 @@
 //! The instance threads: each keeps one plugin running, and passes on what it reports.
 
 mod backoff;
+#[cfg(feature = "csi")]
+mod csi;
 mod error;
 mod external;
 mod fleet;

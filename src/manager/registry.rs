@@ -62,12 +62,13 @@ impl Member {
     }
 
     fn is(&self, id: (PluginKind, &str)) -> bool {
-        self.entry.as_ref().is_some_and(|entry| entry.id() == id)
+        // CSI plugins do not compete: a controller and a node plugin may share an id.
+        id.0 != PluginKind::Csi && self.entry.as_ref().is_some_and(|entry| entry.id() == id)
     }
 
     /// Whether it may yet turn out to be any plugin.
     fn is_unknown(&self) -> bool {
-        self.entry.is_none() && self.status.state == PluginState::Starting
+        self.status.kind.is_none() && self.status.state == PluginState::Starting
     }
 }
 

@@ -8,7 +8,9 @@ use super::backoff::Backoff;
 use super::registry::{Registry, Service, Verdict};
 use crate::batcher::{Change, Message, Slot};
 use crate::loader::{CatalogEntry, Failure, Fault};
-use crate::model::{DeviceGroupStats, PluginState, PluginStatus, Reported, TaskEvent, shorten};
+use crate::model::{
+    CsiInfo, DeviceGroupStats, PluginState, PluginStatus, Reported, TaskEvent, shorten,
+};
 use crate::plugin::{Cancel, Guard};
 use crate::sys::thread::lock;
 
@@ -32,6 +34,8 @@ pub(super) struct Reporter {
     pub(super) backoff: Backoff,
     /// Whether the node shows it as down. An outage is one event, however many launches fail.
     pub(super) down: bool,
+    /// What stands for a CSI plugin that fails before its first report.
+    pub(super) blank: Vec<CsiInfo>,
 }
 
 impl Reporter {
@@ -69,6 +73,7 @@ impl Reporter {
             return self.send(changes);
         }
         self.backoff.works();
+        self.blank.clear();
         (self.status.state, self.down) = (PluginState::Running, false);
         self.send_status(changes);
     }
@@ -80,9 +85,15 @@ impl Reporter {
             return self.send_status([Change::Report(Reported::Nothing)]);
         }
         self.status.last_error = Some(failure.to_string());
-        let why = format!("plugin failed: {}", shorten(&failure.fault.to_string(), 200));
+        let why = format!("plugin failed: {}", shorten(&failure.fault.to_string(), 400));
         let news = !std::mem::replace(&mut self.down, true);
-        self.send_status(news.then_some(Change::Fault(why)));
+        let first: Vec<_> = self.blank.drain(..).map(|record| record.failed(&why)).collect();
+        let change = if first.is_empty() {
+            Change::Fault(why)
+        } else {
+            Change::Report(Reported::Csi(first))
+        };
+        self.send_status(news.then_some(change));
     }
 
     /// Takes the plugin out of the node, so that it would come back as a new one.

@@ -1,6 +1,8 @@
 //! Plain data: what plugins report, and the node that it is merged into.
 
 mod attribute;
+#[cfg(feature = "host")]
+mod csi;
 mod device;
 mod driver;
 mod event;
@@ -15,6 +17,8 @@ mod text;
 mod time;
 
 pub use attribute::{Attribute, Unit, UnknownUnit};
+#[cfg(feature = "host")]
+pub use csi::{CsiCapability, CsiControllerInfo, CsiInfo, CsiKind, CsiNodeInfo};
 pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
 pub use driver::{DriverFingerprint, DriverHealth, DriverInfo, TaskEvent};
 pub use event::NodeEvent;

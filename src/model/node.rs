@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{DeviceGroup, DriverInfo, NodeEvent, PluginStatus};
+use super::{CsiInfo, CsiKind, DeviceGroup, DriverInfo, NodeEvent, PluginStatus};
 
 /// One plugin's share of the node.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub(crate) enum Reported {
     Driver(DriverInfo),
     /// In the order of [`DeviceGroup::sort`].
     Devices(Vec<DeviceGroup>),
+    /// One record, or a monolith's two.
+    Csi(Vec<CsiInfo>),
 }
 
 /// A snapshot of the node. A clone is cheap, and snapshots share what did not change.
@@ -81,6 +83,27 @@ impl Node {
             };
             groups.iter().map(|group| (&*entry.status, group))
         })
+    }
+
+    /// The records of storage plugins' controller services, by plugin id.
+    pub fn csi_controller_plugins(&self) -> BTreeMap<&str, &CsiInfo> {
+        self.csi_plugins(CsiKind::Controller)
+    }
+
+    /// The records of storage plugins' node services, by plugin id.
+    pub fn csi_node_plugins(&self) -> BTreeMap<&str, &CsiInfo> {
+        self.csi_plugins(CsiKind::Node)
+    }
+
+    fn csi_plugins(&self, kind: CsiKind) -> BTreeMap<&str, &CsiInfo> {
+        let records = self.entries.iter().filter_map(|entry| match &entry.reported {
+            Reported::Csi(records) => Some((
+                entry.status.name.as_str(),
+                records.iter().find(|record| record.kind() == kind)?,
+            )),
+            _ => None,
+        });
+        records.collect()
     }
 
     /// The state of each plugin instance, in order of name.

@@ -32,6 +32,18 @@ pub(crate) fn private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// The first executable file called `name` in the absolute directories of `PATH`.
+pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+    let runs = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    };
+    let dirs = std::env::var_os("PATH")?;
+    std::env::split_paths(&dirs)
+        .filter(|dir| dir.is_absolute())
+        .map(|dir| dir.join(name))
+        .find(runs)
+}
+
 /// The mount points at or under `path`, in the order in which they were mounted.
 pub(crate) fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
     let path = fs::canonicalize(path)?;

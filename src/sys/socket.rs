@@ -1,16 +1,22 @@
 //! Who listens at a socket.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-/// The pid of the process that listens at `path`. It never blocks.
-pub(crate) fn listener(path: &Path) -> io::Result<u32> {
+/// Connects to `path`, or fails at once.
+pub(crate) fn connect(path: &Path) -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-    Ok(net::sockopt::socket_peercred(&socket)?.pid.as_raw_pid().unsigned_abs())
+    Ok(socket)
+}
+
+/// The pid of the process that listens at `path`.
+pub(crate) fn listener(path: &Path) -> io::Result<u32> {
+    Ok(net::sockopt::socket_peercred(connect(path)?)?.pid.as_raw_pid().unsigned_abs())
 }
 
 /// Whether process `pid` itself listens on the TCP port.

@@ -8,6 +8,8 @@ mod hosting;
 mod support;
 
 mod catalog;
+#[cfg(feature = "csi")]
+mod csi;
 mod example;
 mod in_process;
 mod launch;

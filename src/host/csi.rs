@@ -1,0 +1,70 @@
+//! Storage plugins that come and go while the host runs.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use super::{Host, HostBuilder, HostError};
+use crate::loader::{Candidate, CsiPlugin, Source};
+use crate::manager::Fleet;
+use crate::model::CsiKind;
+use crate::sys::thread::lock;
+
+/// A host's storage plugins. It may be cloned and sent to other threads.
+#[derive(Clone, Debug)]
+pub struct Csi(Weak<Mutex<Fleet>>);
+
+impl Host {
+    /// The storage plugins.
+    pub fn csi(&self) -> Csi {
+        Csi(Arc::downgrade(&self.fleet))
+    }
+}
+
+impl HostBuilder {
+    /// Fingerprints a storage plugin, in place of any with its id and kind.
+    pub fn csi_plugin(mut self, plugin: CsiPlugin) -> Self {
+        self.csi_plugins.retain(|other| (&other.id, other.kind) != (&plugin.id, plugin.kind));
+        self.csi_plugins.push(plugin);
+        self
+    }
+}
+
+impl Csi {
+    /// Starts to fingerprint `plugin`, and returns at once. A reload leaves it alone, and a later
+    /// host does not know of it.
+    ///
+    /// One id can have one controller and one node plugin, and a monolith is both.
+    pub fn add(&self, plugin: CsiPlugin) -> Result<(), HostError> {
+        let fleet =
+            self.0.upgrade().ok_or_else(|| HostError::Setting("the host has ended".into()))?;
+        let mut fleet = lock(&fleet);
+        let candidate = admit(plugin, fleet.candidates()).map_err(HostError::Setting)?;
+        fleet.add(candidate).map_err(HostError::Thread)
+    }
+
+    /// Takes a plugin out of the node, stops it if the host runs it, and says whether there was one.
+    pub fn remove(&self, id: &str, kind: CsiKind) -> bool {
+        let key = candidate(CsiPlugin::socket(id, kind, "")).key();
+        self.0.upgrade().is_some_and(|fleet| lock(&fleet).remove(&key))
+    }
+}
+
+/// The candidate for `plugin`, if that is valid and can run beside the `others`.
+pub(super) fn admit<'a>(
+    plugin: CsiPlugin,
+    mut others: impl Iterator<Item = &'a Candidate>,
+) -> Result<Candidate, String> {
+    plugin.validate()?;
+    if others
+        .any(|other| matches!(&other.source, Source::Csi(other) if other.clashes_with(&plugin)))
+    {
+        let CsiPlugin { id, kind, .. } = plugin;
+        return Err(format!(
+            "there is a CSI plugin {id:?} already: give this {kind} another id, or remove that one"
+        ));
+    }
+    Ok(candidate(plugin))
+}
+
+fn candidate(plugin: CsiPlugin) -> Candidate {
+    Candidate { label: plugin.id.clone(), source: Source::Csi(plugin), config: None }
+}

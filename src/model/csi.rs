@@ -1,0 +1,132 @@
+//! A storage plugin's records in the node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::SystemTime;
+
+/// Which services of the Container Storage Interface a plugin is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CsiKind {
+    /// It mounts volumes on this machine.
+    Node,
+    /// It creates and attaches volumes.
+    Controller,
+    /// It does both.
+    Monolith,
+}
+
+impl CsiKind {
+    /// Every kind.
+    pub(crate) const ALL: [Self; 3] = [Self::Node, Self::Controller, Self::Monolith];
+
+    /// The kind that config calls `node`, `controller` or `monolith`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Controller => "controller",
+            Self::Monolith => "monolith",
+        }
+    }
+}
+
+impl fmt::Display for CsiKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The record of a plugin's controller service or of its node service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CsiInfo {
+    /// The allocation whose task is the plugin, if a task is.
+    pub alloc_id: Option<String>,
+    /// Whether it answers, and is ready.
+    pub healthy: bool,
+    /// `healthy`, `unhealthy`, or the cause of a failure.
+    pub health_description: String,
+    /// When anything else here last changed.
+    pub update_time: SystemTime,
+    /// The plugin's own name. It is empty until the plugin has answered.
+    pub provider: String,
+    /// The plugin's own version.
+    pub provider_version: String,
+    /// Whether its volumes need a controller.
+    pub requires_controller_plugin: bool,
+    /// Whether its volumes can be reached only from some nodes.
+    pub requires_topologies: bool,
+    /// Set in a controller's record alone.
+    pub controller: Option<CsiControllerInfo>,
+    /// Set in a node's record alone.
+    pub node: Option<CsiNodeInfo>,
+}
+
+impl CsiInfo {
+    /// [`CsiKind::Node`] or [`CsiKind::Controller`].
+    pub(crate) fn kind(&self) -> CsiKind {
+        if self.node.is_some() { CsiKind::Node } else { CsiKind::Controller }
+    }
+
+    /// What it becomes when its plugin fails now.
+    pub(crate) fn failed(&self, why: &str) -> Self {
+        Self {
+            healthy: false,
+            health_description: why.to_owned(),
+            update_time: SystemTime::now(),
+            ..self.clone()
+        }
+    }
+
+    /// Whether the two are equal, time aside.
+    pub(crate) fn says_the_same(&self, other: &Self) -> bool {
+        *self == Self { update_time: self.update_time, ..other.clone() }
+    }
+}
+
+/// What a controller service says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CsiControllerInfo {
+    /// What it can do.
+    pub capabilities: BTreeSet<CsiCapability>,
+}
+
+/// What a node service says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CsiNodeInfo {
+    /// What the storage system calls this machine.
+    pub id: String,
+    /// How many volumes this machine can have, if there is a limit.
+    pub max_volumes: Option<u64>,
+    /// Where this machine is, in the storage system's terms.
+    pub topology: Option<BTreeMap<String, String>>,
+    /// What it can do.
+    pub capabilities: BTreeSet<CsiCapability>,
+}
+
+/// An ability of a controller or node service, named as in the specification.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+#[allow(missing_docs)] // The specification documents each.
+pub enum CsiCapability {
+    CreateDeleteVolume,
+    PublishUnpublishVolume,
+    ListVolumes,
+    GetCapacity,
+    CreateDeleteSnapshot,
+    ListSnapshots,
+    CloneVolume,
+    PublishReadonly,
+    ExpandVolume,
+    ListVolumesPublishedNodes,
+    VolumeCondition,
+    GetVolume,
+    StageUnstageVolume,
+    GetVolumeStats,
+}
