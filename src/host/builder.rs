@@ -10,7 +10,7 @@ use super::{DataDir, Host, HostError};
 use crate::loader::{Catalog, Limits, Loader, RuntimeDir, Timing};
 use crate::manager::{DriverFilter, TaskEventFactory, TaskEventHandler};
 use crate::model::{Identity, PluginKind};
-use crate::plugin::{Context, Plugin};
+use crate::plugin::{Cancel, Context, Plugin};
 use crate::schema::{Config, ConfigError};
 use crate::store::{MemoryStore, Record, SqliteStore, StateStore, StoreError};
 use crate::sys::{machine, watcher::Watcher};
@@ -38,6 +38,7 @@ pub struct HostBuilder {
     pub(super) api_versions: BTreeMap<PluginKind, Vec<String>>,
     pub(super) limits: Limits,
     pub(super) timing: Timing,
+    pub(super) interrupt: Cancel,
     pub(super) task_events: Option<TaskEventFactory>,
     /// What plugins are told, less what only a started host knows.
     pub(crate) context: Context,
@@ -72,6 +73,7 @@ impl Default for HostBuilder {
             api_versions: BTreeMap::new(),
             limits: Limits::default(),
             timing: Timing::default(),
+            interrupt: Cancel::never(),
             task_events: None,
             context: Context::default(),
             total_mhz: None,
@@ -189,6 +191,13 @@ impl HostBuilder {
     /// Sets the deadlines, the back-off and the stats interval.
     pub fn timing(mut self, timing: Timing) -> Self {
         self.timing = timing;
+        self
+    }
+
+    /// Makes a start, a probe or a reload with this builder give up once `cancel` is cancelled,
+    /// with [`HostError::Interrupted`]. What it has launched is stopped, and the rest runs on.
+    pub fn interrupt_on(mut self, cancel: Cancel) -> Self {
+        self.interrupt = cancel;
         self
     }
 

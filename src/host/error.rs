@@ -28,6 +28,9 @@ pub enum HostError {
     /// The state, or the runtime directory, cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// See [`HostBuilder::interrupt_on`](super::HostBuilder::interrupt_on).
+    #[error("the host was interrupted while it loaded its plugins")]
+    Interrupted,
     /// The system has no thread or descriptor to spare.
     #[error("a thread cannot be started ({0}): raise the limits on processes and open files")]
     Thread(#[source] std::io::Error),

@@ -107,8 +107,12 @@ impl Host {
         let host = Self::assemble(builder, &plan)?;
         let mut fleet = lock(&host.fleet);
         let trial = fleet
-            .prepare(plan.candidates, Vec::new(), Patience::Full)
+            .prepare(plan.candidates, Vec::new(), Patience::Full, &plan.interrupt)
             .map_err(HostError::Thread)?;
+        if plan.interrupt.is_cancelled() {
+            fleet.abandon(trial);
+            return Err(HostError::Interrupted);
+        }
         fleet.register(&trial, plan.filter);
         *lock(&host.notes) = Catalog { config_errors: trial.config_errors(), ..plan.notes };
         let catalog = host.catalog();
@@ -130,7 +134,13 @@ impl Host {
         }
         // The healthy plugins keep at least half of the first batch's time.
         let patience = Patience::Until(Instant::now() + self.loader.timing.first_batch / 2);
-        let trial = fleet.prepare(plan.candidates, records, patience).map_err(HostError::Thread)?;
+        let trial = fleet
+            .prepare(plan.candidates, records, patience, &plan.interrupt)
+            .map_err(HostError::Thread)?;
+        if plan.interrupt.is_cancelled() {
+            fleet.abandon(trial);
+            return Err(HostError::Interrupted);
+        }
         let errors = trial.config_errors();
         if !errors.is_empty() {
             fleet.abandon(trial);

@@ -4,7 +4,7 @@ use super::{HostBuilder, HostError};
 use crate::loader::{Candidate, Catalog, Executable, Source, Version, scan};
 use crate::manager::DriverFilter;
 use crate::model::PluginKind;
-use crate::plugin::Plugin;
+use crate::plugin::{Cancel, Plugin};
 use crate::schema::nearest;
 
 /// The plugins to run.
@@ -13,6 +13,7 @@ pub(super) struct Plan {
     pub(super) filter: DriverFilter,
     /// Skipped files and warnings.
     pub(super) notes: Catalog,
+    pub(super) interrupt: Cancel,
 }
 
 impl Plan {
@@ -25,6 +26,7 @@ impl Plan {
             candidates: Vec::new(),
             filter: builder.filter.clone(),
             notes: Catalog::default(),
+            interrupt: builder.interrupt.clone(),
         };
         plan.notes.warnings.clone_from(&builder.warnings);
         plan.add_executables(builder)?;

@@ -97,6 +97,7 @@ impl Fleet {
         candidates: Vec<Candidate>,
         records: Vec<PluginRecord>,
         patience: Patience,
+        interrupt: &Cancel,
     ) -> io::Result<Trial> {
         let mut records = self.dismiss_unwanted(&candidates, records);
         let (gate, closed) = Cancel::new();
@@ -121,7 +122,7 @@ impl Fleet {
             }
         }
         drop(sender);
-        self.collect(&mut trial, &answers, patience);
+        self.collect(&mut trial, &answers, patience, interrupt);
         Ok(trial)
     }
 
@@ -187,7 +188,13 @@ impl Fleet {
         Ok(Handle { serial, slot, candidate, added: false, bell, detach, canceller, thread })
     }
 
-    fn collect(&self, trial: &mut Trial, answers: &Receiver<Prepared>, patience: Patience) {
+    fn collect(
+        &self,
+        trial: &mut Trial,
+        answers: &Receiver<Prepared>,
+        patience: Patience,
+        interrupt: &Cancel,
+    ) {
         let timing = &self.loader.timing;
         // Only an in-process plugin can take longer than this.
         let longest =
@@ -209,7 +216,12 @@ impl Fleet {
                 Patience::Until(limit) if lull < longest => limit.min(Instant::now() + lull),
                 _ => Instant::now() + lull,
             };
-            let Ok(answer) = answers.recv_deadline(deadline) else { break };
+            let answer = crossbeam_channel::select! {
+                recv(answers) -> answer => answer.ok(),
+                recv(interrupt.channel()) -> _ => None,
+                default(deadline.saturating_duration_since(Instant::now())) => None,
+            };
+            let Some(answer) = answer else { break };
             awaited.remove(&answer.serial);
             trial.prepared.insert(answer.serial, answer);
         }
