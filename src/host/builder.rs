@@ -264,7 +264,8 @@ impl HostBuilder {
             durable,
             watcher: Watcher::start().map_err(HostError::Thread)?,
             runtime: self.open_runtime_dir(data_dir, &host_id)?,
-            connector: Connector::new(self.limits.message, self.timing.call),
+            connector: Connector::new(self.limits.message, self.timing.call)
+                .schema_depth(self.limits.schema_depth),
         })
     }
 
