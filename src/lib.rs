@@ -14,6 +14,8 @@
 mod batcher;
 pub mod builtin;
 #[cfg(feature = "host")]
+pub mod check;
+#[cfg(feature = "host")]
 pub mod config;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
