@@ -8,6 +8,8 @@ mod java;
 mod keeper;
 mod lifecycle;
 mod logs;
+#[cfg(feature = "cli")]
+mod nomad;
 mod raw_exec;
 #[path = "../support/mod.rs"]
 mod support;
