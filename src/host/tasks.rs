@@ -1,16 +1,42 @@
 //! Runs tasks on a host.
 
 use super::{Host, HostBuilder, HostError};
+use crate::task::{Surroundings, TaskError, Tasks};
 
 /// Empty until the host has started.
-pub(super) type Runner = std::sync::OnceLock<()>;
+pub(super) type Runner = std::sync::OnceLock<Tasks>;
 
 impl Host {
+    /// The tasks: those that it is asked to run, and those of the host before it.
+    pub fn tasks(&self) -> Tasks {
+        self.tasks.get().expect("only a host that has started is handed out").clone()
+    }
+
     /// Takes up the tasks of the host before. Call it once, when the plugins have their configs.
-    pub(super) fn start_tasks(&self, _builder: &HostBuilder) -> Result<(), HostError> {
+    pub(super) fn start_tasks(&self, builder: &HostBuilder) -> Result<(), HostError> {
+        let devices = self.devices();
+        let started = Tasks::start(Surroundings {
+            registry: self.registry.clone(),
+            feed: self.batcher.feed.clone(),
+            reserve: Box::new(move |group, ids| devices.reserve(group, ids)),
+            store: self.loader.store.clone(),
+            durable: self.loader.durable,
+            context: self.loader.context.clone(),
+            identity: builder.identity.clone(),
+            timing: self.loader.timing.clone(),
+        });
+        let tasks = started.map_err(|error| match error {
+            TaskError::Store(cause) => HostError::Store(cause),
+            TaskError::Thread(cause) => HostError::Thread(cause),
+            other => HostError::Setting(other.to_string()),
+        })?;
+        self.tasks.get_or_init(|| tasks);
         Ok(())
     }
 
-    /// Stops the tasks or lets go of them. Call it while their drivers still run.
-    pub(super) fn end_tasks(&self) {}
+    /// Lets go of the tasks, or stops them if no other host could find them. Call it while their
+    /// drivers still run.
+    pub(super) fn end_tasks(&self) {
+        self.tasks.get().inspect(|tasks| tasks.end());
+    }
 }

@@ -1,5 +1,48 @@
-//! Runs tasks through drivers.
+//! Runs a [`Job`]'s tasks through drivers, whichever they are.
+//!
+//! ```no_run
+//! use std::io::Read;
+//!
+//! use hostler::Host;
+//! use hostler::schema::Config;
+//! use hostler::task::{Group, Job, JobKind, LogStream, Task};
+//! use serde_json::json;
+//!
+//! let host = Host::builder().plugin_config("raw_exec", json!({ "enabled": true })).start()?;
+//! let config = Config::from_value(&json!({ "command": "echo", "args": ["hello"] }))?;
+//! let group = Group::new("main", [Task::new("greet", "raw_exec", config)]);
+//! let task = host.tasks().run(&Job::new("demo", JobKind::Batch, [group]))?.remove(0);
+//! assert!(task.wait().exit.is_some_and(|exit| exit.is_success()));
+//!
+//! let mut output = String::new();
+//! task.logs(LogStream::Stdout).read_to_string(&mut output)?;
+//! assert_eq!(output, "hello\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod check;
+mod constraint;
+mod devices;
+mod dirs;
+mod env;
+mod error;
+mod hosted;
+mod info;
 mod job;
+mod launch;
+mod logs;
+mod ports;
+mod record;
+mod restart;
+mod runner;
+mod slot;
+mod tasks;
+mod worker;
 
+pub use error::TaskError;
+pub use hosted::HostedTask;
+pub use info::{Phase, TaskChange, TaskInfo, TaskMessage};
 pub use job::*;
+pub use logs::{LogStream, Logs};
+pub(crate) use runner::Surroundings;
+pub use tasks::Tasks;

@@ -1,0 +1,94 @@
+//! What is wrong with a job on any node. A job need not have come from a file, which is checked.
+
+use std::collections::BTreeSet;
+
+use super::constraint::Condition;
+use super::{Group, Job, ResourceRequest, Task};
+use crate::sys::task::privileges::User;
+use crate::sys::task::signal;
+
+/// The drivers whose tasks may not run as root, as in Nomad. Their isolation does not hold it.
+const NEVER_AS_ROOT: [&str; 3] = ["exec", "java", "qemu"];
+const LONGEST_NAME: usize = 200;
+
+pub(super) fn job(job: &Job) -> Result<(), String> {
+    if job.groups.is_empty() {
+        return Err(format!("job {:?} has no group: add one", job.id));
+    }
+    for it in &job.groups {
+        group(it).map_err(|problem| format!("group {:?}: {problem}", it.name))?;
+    }
+    Ok(())
+}
+
+fn group(group: &Group) -> Result<(), String> {
+    if group.tasks.is_empty() {
+        return Err("it has no task: add one".into());
+    }
+    if group.tasks.iter().filter(|task| task.leader).count() > 1 {
+        return Err("only one of its tasks may be the leader".into());
+    }
+    let (mut labels, mut names) = (BTreeSet::new(), BTreeSet::new());
+    if let Some(port) = group.ports.iter().find(|port| !labels.insert(&port.label)) {
+        return Err(format!("two ports are labelled {:?}: rename one", port.label));
+    }
+    for it in &group.tasks {
+        if !names.insert(&it.name) {
+            return Err(format!("two tasks are named {:?}: rename one", it.name));
+        }
+        task(it).map_err(|problem| format!("task {:?}: {problem}", it.name))?;
+    }
+    Ok(())
+}
+
+fn task(task: &Task) -> Result<(), String> {
+    let name = &task.name;
+    if ["", "alloc"].contains(&name.as_str())
+        || name.starts_with('.')
+        || name.len() > LONGEST_NAME
+        || name.contains(|c: char| c.is_control() || matches!(c, '/' | '\\'))
+    {
+        return Err(format!(
+            "its name is that of its directory: use up to {LONGEST_NAME} bytes with no slash and no leading dot, and not \"alloc\""
+        ));
+    }
+    let is_root = |user: &&String| {
+        *user == "root" || User::find(user).is_ok_and(|found| found.is_some_and(|it| it.uid == 0))
+    };
+    if let Some(user) = task.user.as_ref().filter(is_root)
+        && NEVER_AS_ROOT.contains(&task.driver.as_str())
+    {
+        return Err(format!("{} tasks may not run as {user:?}: name another user", task.driver));
+    }
+    let unfit = |(name, value): &(&String, &String)| {
+        name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+    };
+    if let Some((name, _)) = task.env.iter().find(unfit) {
+        return Err(format!(
+            "env has {name:?}: a name cannot be empty or hold \"=\", and nothing can hold a NUL"
+        ));
+    }
+    task.kill_signal.as_deref().map(signal_name).transpose()?;
+    for constraint in task.resources.devices.iter().flat_map(|device| &device.constraints) {
+        Condition::parse(constraint)?;
+    }
+    limits(&task.resources)
+}
+
+pub(super) fn limits(resources: &ResourceRequest) -> Result<(), String> {
+    let ResourceRequest { cpu_mhz, memory_mb, memory_max_mb, .. } = *resources;
+    match memory_max_mb {
+        _ if cpu_mhz == 0 || memory_mb == 0 => Err("cpu and memory must be more than 0".into()),
+        Some(most) if most < memory_mb => {
+            Err(format!("memory_max is {most}: it must be at least memory, which is {memory_mb}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The name by which drivers know a signal. Some send SIGINT for any other.
+pub(super) fn signal_name(given: &str) -> Result<String, String> {
+    signal::by_name(given)
+        .ok_or_else(|| format!("{given:?} is not a signal: use a name such as SIGHUP"))?;
+    Ok(format!("SIG{}", given.to_ascii_uppercase().trim_start_matches("SIG")))
+}

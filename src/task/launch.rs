@@ -1,0 +1,291 @@
+//! One start of a task: its directories, logs, devices and config, and the calls to its driver.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::env::{self, Map, Sources};
+use super::record::{Stage, TaskRecord};
+use super::runner::Runner;
+use super::slot::{Live, Slot};
+use super::{ResourceRequest, dirs};
+use crate::keeper::{Keeper, LogLimits, fifo_paths};
+use crate::manager::DispenseError;
+use crate::model::{
+    Capabilities, DeviceNode, FsIsolation, Node, PluginKind, Resources, StoredHandle, TaskConfig,
+    TaskEvent, TaskMount, TaskNetwork,
+};
+use crate::plugin::{Driver, ErrorKind, PluginError, TaskContext};
+use crate::schema::{ConfigError, Spec};
+use crate::sys::task::cgroup::Cgroup;
+use crate::sys::thread::lock;
+
+/// The ids that Nomad sets aside for tasks that name no user, where their driver wants one.
+const DYNAMIC_USERS: std::ops::Range<u32> = 80_000..90_000;
+/// How often a wait that cannot be cancelled looks up.
+pub(super) const GLANCE: Duration = Duration::from_millis(100);
+
+/// What a task is given beyond its own config.
+#[derive(Default)]
+pub(super) struct Grants {
+    env: Map,
+    device_env: BTreeSet<String>,
+    mounts: Vec<TaskMount>,
+    nodes: Vec<DeviceNode>,
+}
+
+impl Grants {
+    pub(super) fn for_csi(_: &Runner, _: &TaskRecord, _: &Capabilities) -> Self {
+        Self::default()
+    }
+}
+
+/// Whether a task depends on what any plugin may report.
+pub(super) fn needs_whole_node(record: &TaskRecord) -> bool {
+    !record.devices.is_empty()
+        || serde_json::to_string(&record.task).is_ok_and(|text| text.contains("attr."))
+}
+
+pub(super) fn resources(
+    runner: &Runner,
+    record: &TaskRecord,
+    asked: &ResourceRequest,
+) -> Resources {
+    let mut resources = Resources::new(
+        asked.cpu_mhz.into(),
+        asked.memory_mb.into(),
+        asked.memory_max_mb.map_or(0, i64::from),
+        runner.host.context.topology().total_mhz(),
+    );
+    resources.ports.clone_from(&record.alloc.ports);
+    if let Some(Cgroup::V2 { dir, .. }) = &record.cgroup {
+        resources.linux.cpuset_cgroup = dir.display().to_string();
+    }
+    resources
+}
+
+/// The latest node, even before the first batch.
+fn node(runner: &Runner) -> Node {
+    runner.host.feed.preview(Duration::ZERO, |_| true)
+}
+
+/// The config of a new run. It touches nothing.
+pub(super) fn config(
+    runner: &Runner,
+    record: &TaskRecord,
+    capabilities: &Capabilities,
+    schema: Option<&Spec>,
+    grants: &Grants,
+    network: Option<&TaskNetwork>,
+) -> Result<TaskConfig, ConfigError> {
+    let TaskRecord { alloc, task, .. } = record;
+    let node_id = runner.host.context.host_id().unwrap_or_default();
+    let node = env::properties(&node(runner), &runner.host.identity, node_id);
+    let isolation = capabilities.fs_isolation;
+    let variables = Sources { record, isolation, node, network, given: &grants.env }.build();
+    let [stdout_path, stderr_path] = match collects_logs(record, capabilities) {
+        true => fifo_paths(&alloc.dir, &task.name),
+        false => ["/dev/null"; 2].map(PathBuf::from),
+    };
+    let from_devices = variables.env.iter().filter(|(name, _)| grants.device_env.contains(*name));
+    let dynamic_user = || record.dynamic_user.map(|id| format!("nomad-{id}"));
+    Ok(TaskConfig {
+        id: format!("{}/{}/{:08x}", alloc.id, task.name, crate::sys::random() as u32),
+        name: task.name.clone(),
+        driver_config: task.config.decode_with(schema, &variables)?,
+        device_env: from_devices.map(|(name, value)| (name.clone(), value.clone())).collect(),
+        resources: resources(runner, record, &task.resources),
+        mounts: grants.mounts.clone(),
+        devices: grants.nodes.clone(),
+        user: task.user.clone().or_else(dynamic_user).unwrap_or_default(),
+        alloc_dir: alloc.dir.clone(),
+        stdout_path,
+        stderr_path,
+        group_name: alloc.group.clone(),
+        job_name: alloc.job_name.clone(),
+        job_id: alloc.job_id.clone(),
+        namespace: alloc.namespace.clone(),
+        alloc_id: alloc.id.clone(),
+        node_name: variables.node["node.unique.name"].clone(),
+        node_id: node_id.to_owned(),
+        env: variables.env,
+        ..TaskConfig::default()
+    })
+}
+
+fn collects_logs(record: &TaskRecord, capabilities: &Capabilities) -> bool {
+    !record.task.logs.disabled && !capabilities.disable_log_collection
+}
+
+/// Has the task's keeper read its output, whether or not it does already.
+pub(super) fn collect_logs(
+    runner: &Runner,
+    record: &TaskRecord,
+    capabilities: &Capabilities,
+) -> std::io::Result<()> {
+    if !collects_logs(record, capabilities) {
+        return Ok(());
+    }
+    let (keeper, logs) = (Keeper::of(&record.alloc.dir, &record.task.name), record.task.logs);
+    keeper.ensure(runner.host.context.keeper.as_deref())?;
+    let max_file_bytes = u64::from(logs.max_file_size_mb) << 20;
+    keeper.collect_logs(LogLimits { max_files: logs.max_files, max_file_bytes })
+}
+
+/// Prepares and starts a run, and leaves the record at [`Stage::Running`]. After an error it is at
+/// [`Stage::Starting`] if the driver has been asked.
+pub(super) fn start(
+    runner: &Runner,
+    slot: &Slot,
+    driver: &dyn Driver,
+) -> Result<Live, PluginError> {
+    let host = &runner.host;
+    let (schema, capabilities) = (driver.task_schema()?, driver.capabilities()?);
+    if slot.read(needs_whole_node) {
+        while host.feed.first_batch(GLANCE).is_none() && !slot.interrupt.is_cancelled() {}
+    }
+    check_interrupt(slot)?;
+    prepare(runner, slot, &capabilities)?;
+    let record = slot.read(TaskRecord::clone);
+    collect_logs(runner, &record, &capabilities)?;
+    let grants = reserve(runner, slot, &record, &capabilities)?;
+    let configure = |network| {
+        config(runner, &record, &capabilities, schema.as_ref(), &grants, network)
+            .map_err(|error| PluginError::invalid(error.to_string()).caused_by(error))
+    };
+    let mut config = configure(None)?;
+    driver.validate(&config)?;
+    let intent =
+        |config: &TaskConfig| StoredHandle { config: config.clone(), ..Default::default() };
+    let unsaved =
+        |error: crate::store::StoreError| PluginError::other(error.to_string()).recoverable();
+
+    let mut created = record.created.clone();
+    let prepared = driver.prestart(&context(runner, &config), &mut created, &slot.interrupt);
+    if created != record.created {
+        let saved =
+            runner.save(slot, |it| (it.created, it.handle) = (created, Some(intent(&config))));
+        saved.map_err(unsaved)?;
+    }
+    let provisional = prepared?;
+    if provisional.is_some() {
+        config = TaskConfig { id: config.id, ..configure(provisional.as_ref())? };
+    }
+    check_interrupt(slot)?;
+
+    let saved =
+        runner.save(slot, |it| (it.stage, it.handle) = (Stage::Starting, Some(intent(&config))));
+    saved.map_err(unsaved)?;
+    // A stop waits for this call: a driver may go on with a start that nobody waits for.
+    let started = driver.start(&context(runner, &config), &slot.hurry)?;
+    let handle = started.handle.stored();
+    let saved = runner.save(slot, |record| {
+        (record.stage, record.handle) = (Stage::Running, Some(handle));
+        record.network = started.network.or(provisional);
+        record.started_at = Some(std::time::SystemTime::now());
+        (record.exit, record.error) = (None, None);
+    });
+    if let Err(error) = saved {
+        slot.say(&format!("another host could not recover it: {error}"));
+    }
+    Ok(Live { handle: started.handle, capabilities })
+}
+
+fn check_interrupt(slot: &Slot) -> Result<(), PluginError> {
+    match slot.interrupt.is_cancelled() {
+        true => Err(PluginError::new(ErrorKind::Cancelled, "the start was cancelled")),
+        false => Ok(()),
+    }
+}
+
+/// What an in-process driver is told. Its events go where those of any driver go.
+fn context(runner: &Runner, config: &TaskConfig) -> TaskContext {
+    let registry = Arc::downgrade(&runner.host.registry);
+    let listener = move |event: TaskEvent| {
+        let factories = registry.upgrade().map(|it| lock(&it.task_events).clone());
+        for factory in factories.into_iter().flatten() {
+            factory(&event.alloc_id, &event.task_name).inspect(|handler| handler(&event));
+        }
+    };
+    TaskContext::new(config.clone())
+        .with_agent(runner.host.context.clone())
+        .with_node(node(runner).attributes())
+        .on_event(listener)
+}
+
+/// Makes what a driver expects of its host: directories, a user, a root and a cgroup.
+fn prepare(runner: &Runner, slot: &Slot, capabilities: &Capabilities) -> Result<(), PluginError> {
+    let TaskRecord { alloc, task, dynamic_user, restarts, .. } = slot.read(TaskRecord::clone);
+    let (isolation, is_root) = (capabilities.fs_isolation, rustix::process::geteuid().is_root());
+    dirs::build(&alloc.dir, &task.name)?;
+
+    let gets_user = capabilities.dynamic_workload_users && task.user.is_none();
+    if gets_user && dynamic_user.is_none() {
+        let _placing = lock(&runner.placing);
+        let user_of = |slot: Arc<Slot>| slot.read(|it| it.dynamic_user);
+        let taken: BTreeSet<_> = runner.slots().into_iter().filter_map(user_of).collect();
+        let free = DYNAMIC_USERS.into_iter().find(|id| !taken.contains(id));
+        slot.change(|state| state.record.dynamic_user = free);
+    }
+    if is_root
+        && isolation != FsIsolation::Chroot
+        && (gets_user || task.user.as_ref().is_some_and(|user| user != "root"))
+        && let Some(closed) = dirs::open_to_others(runner.host.context.data_dir(), &alloc.dir)
+        && isolation != FsIsolation::Image
+        && restarts == 0
+    {
+        slot.say(&format!(
+            "its user cannot pass through {closed:?} to its directory: chmod o+x that, or move the data directory"
+        ));
+    }
+
+    // Built-in drivers make their own roots and cgroups, where the host does not see them.
+    let is_external = || {
+        let (plugins, _) = runner.host.registry.catalog();
+        let catalog = crate::loader::Catalog { plugins, ..Default::default() };
+        catalog.get(PluginKind::Driver, &task.driver).is_some_and(|entry| entry.path.is_some())
+    };
+    if is_root && matches!(isolation, FsIsolation::Chroot | FsIsolation::Unveil) && is_external() {
+        if isolation == FsIsolation::Chroot {
+            dirs::fill(&alloc.dir, &task.name)?;
+        }
+        if let Ok(cgroup @ Cgroup::V2 { .. }) = Cgroup::plan(&slot.read(|it| it.id.clone()), "") {
+            let saved = runner.save(slot, |record| record.cgroup = Some(cgroup.clone()));
+            saved.map_err(|error| PluginError::other(error.to_string()).recoverable())?;
+            cgroup.create()?;
+        }
+    }
+    Ok(())
+}
+
+/// Reserves the task's devices through their plugins.
+fn reserve(
+    runner: &Runner,
+    slot: &Slot,
+    record: &TaskRecord,
+    capabilities: &Capabilities,
+) -> Result<Grants, PluginError> {
+    let mut grants = Grants::for_csi(runner, record, capabilities);
+    for (group, ids) in &record.devices {
+        let reservation = (runner.host.reserve)(group, ids).map_err(|cause: DispenseError| {
+            PluginError::other(format!("its devices cannot be reserved: {cause}")).recoverable()
+        })?;
+        grants.device_env.extend(reservation.env.keys().cloned());
+        grants.env.extend(reservation.env);
+        grants.mounts.extend(reservation.mounts.into_iter().map(TaskMount::from));
+        grants.nodes.extend(reservation.devices);
+    }
+    if !capabilities.mounts && capabilities.fs_isolation == FsIsolation::None {
+        // Such a task sees the host's files, so it lacks only those that were to be elsewhere.
+        let mounts = grants.mounts.drain(..).map(|it| (it.host_path, it.task_path));
+        let nodes = grants.nodes.drain(..).map(|it| (it.host_path, it.task_path));
+        let moved = mounts.chain(nodes).find(|(from, to)| Path::new(from) != Path::new(to));
+        if let Some((from, to)) = moved.filter(|_| record.restarts == 0) {
+            slot.say(&format!(
+                "its driver makes no mounts, so it finds {from:?} there and not at {to:?}"
+            ));
+        }
+    }
+    Ok(grants)
+}

@@ -1,0 +1,217 @@
+//! How an embedder runs jobs, and finds their tasks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::launch::{self, Grants};
+use super::record::{Allocation, TaskRecord};
+use super::runner::{Runner, Surroundings};
+use super::{Group, HostedTask, Job, Task, TaskError, check, devices, ports};
+use crate::manager::DispenseError;
+use crate::model::{Node, PluginState, PortMapping, printable, shorten};
+use crate::plugin::ErrorKind;
+use crate::schema::ConfigError;
+use crate::store::Record;
+use crate::sys::thread::lock;
+
+/// The most tasks that may be unfinished at once. Each costs a thread and a keeper.
+const MOST_TASKS: usize = 10_000;
+
+/// A host's tasks. It may be cloned and sent to other threads.
+#[derive(Clone)]
+pub struct Tasks(Arc<Runner>);
+
+impl Tasks {
+    pub(crate) fn start(host: Surroundings) -> Result<Self, TaskError> {
+        Runner::start(host).map(Self)
+    }
+
+    pub(crate) fn end(&self) {
+        self.0.end();
+    }
+
+    /// Checks a job, and each task's config with its driver. It starts and changes nothing.
+    ///
+    /// A valid job may still find its driver unhealthy, or its devices taken.
+    pub fn validate(&self, job: &Job) -> Result<(), TaskError> {
+        check::job(job).map_err(ConfigError::new)?;
+        for group in &job.groups {
+            group.tasks.iter().try_for_each(|task| self.validate_task(job, group, task))?;
+        }
+        Ok(())
+    }
+
+    fn validate_task(&self, job: &Job, group: &Group, task: &Task) -> Result<(), TaskError> {
+        let host = &self.0.host;
+        let in_task =
+            |error: ConfigError| TaskError::Invalid(error.within(&format!("task {:?}", task.name)));
+        let refused = |message: String| in_task(task.config.refused(message));
+        let failed = |source| TaskError::Driver { task: task.name.clone(), source };
+        let driver =
+            host.registry.driver(&task.driver, host.timing.call).map_err(|error| match error {
+                DispenseError::NotRunning { .. } => error.into(),
+                wrong => refused(wrong.to_string()),
+            })?;
+        let schema = driver.task_schema().map_err(failed)?;
+        let capabilities = driver.capabilities().map_err(failed)?;
+        task.config.validate(schema.as_ref()).map_err(in_task)?;
+
+        // A dress rehearsal, with ports that stand in for the real ones.
+        let mut alloc = Allocation::new(job, group, 0, &self.0.root);
+        alloc.ports.extend(group.ports.iter().zip(20_000..).map(|(port, number)| PortMapping {
+            label: port.label.clone(),
+            value: port.fixed.map_or(number, i32::from),
+            to: port.to.map_or(0, i32::from),
+            host_ip: "127.0.0.1".into(),
+        }));
+        let record = TaskRecord::new(job, group, task, alloc);
+        if launch::needs_whole_node(&record) {
+            host.feed.first_batch(host.timing.first_batch * 2);
+        }
+        let grants = Grants::for_csi(&self.0, &record, &capabilities);
+        match launch::config(&self.0, &record, &capabilities, schema.as_ref(), &grants, None) {
+            // The variables of its devices are not known yet.
+            Err(_) if !task.resources.devices.is_empty() => Ok(()),
+            Err(error) => Err(in_task(error)),
+            Ok(config) => driver.validate(&config).map_err(|error| match error.kind() {
+                ErrorKind::Unavailable | ErrorKind::TimedOut => failed(error),
+                _ => refused(error.to_string()),
+            }),
+        }
+    }
+
+    /// Validates a job, gives its tasks their ports and devices, stores them, and returns them in
+    /// the order written while they start. After an error, none of them runs.
+    ///
+    /// A job that asks for devices waits for the first batch. To run a job twice is to have two.
+    pub fn run(&self, job: &Job) -> Result<Vec<HostedTask>, TaskError> {
+        if self.0.leaving.is_cancelled() {
+            return Err(TaskError::HostEnded);
+        }
+        self.validate(job)?;
+        let node = self.ready_node(job)?;
+        let ending = lock(&self.0.placing);
+        if *ending {
+            return Err(TaskError::HostEnded);
+        }
+        let records = self.place(job, &node)?;
+        let store = &*self.0.host.store;
+        if let Err(error) = records.iter().try_for_each(|record| record.save(store, &record.id)) {
+            records.iter().for_each(|record| drop(TaskRecord::remove(store, &record.id)));
+            return Err(error.into());
+        }
+        let slots = self.0.insert(records);
+        for (index, slot) in slots.iter().enumerate() {
+            if let Err(error) = self.0.attend(slot.clone()) {
+                slots.iter().for_each(|slot| drop(self.0.stop(slot, Some(&error.to_string()))));
+                // These never started, so they end at once.
+                slots[index..].iter().for_each(|slot| super::worker::run(&self.0, slot));
+                return Err(error);
+            }
+        }
+        Ok(slots.into_iter().map(|slot| HostedTask::new(&self.0, slot)).collect())
+    }
+
+    /// The node, once it has what `job` depends on, if the job's drivers are healthy.
+    fn ready_node(&self, job: &Job) -> Result<Node, TaskError> {
+        let host = &self.0.host;
+        let tasks = || job.groups.iter().flat_map(|group| &group.tasks);
+        let needs_devices = tasks().any(|task| !task.resources.devices.is_empty());
+        let node = host.feed.preview(host.timing.first_batch * 2, |node| {
+            !needs_devices && tasks().all(|task| node.driver(&task.driver).is_some())
+        });
+        for Task { name, driver, .. } in tasks() {
+            // One that is just restarting has answered the validation, and is yet to report.
+            let restarts = node
+                .plugins()
+                .into_iter()
+                .any(|plugin| plugin.name == *driver && plugin.state == PluginState::Restarting);
+            let why = match node.driver(driver) {
+                Some(info) if info.healthy || restarts => continue,
+                Some(info) if info.health_description == "disabled" => {
+                    format!("it is disabled: set enabled = true in the config of plugin {driver:?}")
+                }
+                Some(info) => printable(&shorten(&info.health_description, 1024)).into_owned(),
+                None => "it has not reported yet".into(),
+            };
+            return Err(TaskError::Unplaced(format!(
+                "task {name:?}: the driver {driver:?} cannot run tasks here: {why}"
+            )));
+        }
+        Ok(node)
+    }
+
+    /// The records of `job`'s tasks, with ports and devices that no unfinished task has.
+    fn place(&self, job: &Job, node: &Node) -> Result<Vec<TaskRecord>, TaskError> {
+        let (mut count, mut taken_ports, mut taken_devices) = (0, BTreeSet::new(), BTreeSet::new());
+        for slot in self.0.slots() {
+            slot.read(|record| {
+                if !record.is_finished() {
+                    count += 1;
+                    taken_ports.extend(record.alloc.ports.iter().map(|port| port.value));
+                    taken_devices.extend(record.each_device());
+                }
+            });
+        }
+        count += job.groups.iter().map(|it| it.count as usize * it.tasks.len()).sum::<usize>();
+        if count > MOST_TASKS {
+            return Err(TaskError::Unplaced(format!(
+                "the host would have {count} tasks, and its limit is {MOST_TASKS}: stop some, or lower count"
+            )));
+        }
+        let (address, groups, mut records) = (ports::host_address(), node.devices(), Vec::new());
+        for (group, index) in job.groups.iter().flat_map(|it| (0..it.count).map(move |n| (it, n))) {
+            let mut alloc = Allocation::new(job, group, index, &self.0.root);
+            alloc.ports = ports::assign(&group.ports, address, &mut taken_ports)
+                .map_err(|why| TaskError::Unplaced(format!("group {:?}: {why}", group.name)))?;
+            for task in &group.tasks {
+                let mut record = TaskRecord::new(job, group, task, alloc.clone());
+                record.devices =
+                    devices::assign(&task.resources.devices, &groups, &mut taken_devices).map_err(
+                        |why| TaskError::Unplaced(format!("task {:?}: {why}", task.name)),
+                    )?;
+                records.push(record);
+            }
+        }
+        Ok(records)
+    }
+
+    /// Every task, oldest first. Of those that have finished, the last 50 allocations are kept,
+    /// and any that a [`HostedTask`] is held for.
+    pub fn list(&self) -> Vec<HostedTask> {
+        let mut slots = self.0.slots();
+        slots.sort_by_cached_key(|slot| slot.read(|record| record.created_at));
+        slots.into_iter().map(|slot| HostedTask::new(&self.0, slot)).collect()
+    }
+
+    /// The task with this name, or else with an id that begins so.
+    ///
+    /// Of several with the name, it is the one that has not finished, or if all have, the newest.
+    pub fn find(&self, name: &str) -> Result<HostedTask, TaskError> {
+        let all = self.list();
+        let having = |wanted: &dyn Fn(&TaskRecord) -> bool| -> Vec<_> {
+            all.iter().filter(|task| task.slot.read(wanted)).collect()
+        };
+        let mut found = having(&|it| it.task.name == name && !it.is_finished());
+        if found.is_empty() {
+            found.extend(having(&|it| it.task.name == name).pop());
+        }
+        if found.is_empty() && !name.is_empty() {
+            found = having(&|it| it.id.starts_with(name));
+        }
+        match found[..] {
+            [] => Err(TaskError::NotFound(name.into())),
+            [only] => Ok(only.clone()),
+            _ => Err(TaskError::Ambiguous {
+                name: name.into(),
+                ids: found.iter().take(10).map(|task| task.info().id).collect(),
+            }),
+        }
+    }
+}
+
+impl std::fmt::Debug for Tasks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tasks").finish_non_exhaustive()
+    }
+}
