@@ -1,35 +1,80 @@
 //! `hostler run`, `hostler task` and `hostler validate JOB`.
 
-use std::path::Path;
+mod agent;
+mod exec;
+mod output;
+mod run;
+mod task;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use hostler::config::{JobFile, JobVariables};
+use hostler::task::{Job, TaskError};
+pub use run::{RunArgs, run};
+pub use task::{TaskArgs, task};
 
 use crate::common::Common;
-use crate::failure::{Failure, Outcome};
-
-/// Run a job file's tasks
-#[derive(clap::Args)]
-pub struct RunArgs {}
-
-/// Act on the agent's tasks
-#[derive(clap::Args)]
-pub struct TaskArgs {}
+use crate::failure::Failure;
+use crate::show::Progress;
+use crate::signals::Interrupts;
 
 // The flags with which a job file is read. `validate` takes them too.
 #[derive(clap::Args)]
-pub struct JobFlags {}
-
-pub fn run(RunArgs {}: RunArgs, _common: &Common) -> Outcome {
-    Err(Failure::usage("this build cannot run a job"))
+pub struct JobFlags {
+    /// Set one of the job's variables; may be repeated. Nomad's -var works too
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment, requires = "job")]
+    vars: Vec<(String, String)>,
+    /// Set the job's variables from a file; may be repeated
+    #[arg(long = "var-file", value_name = "FILE", requires = "job")]
+    var_files: Vec<PathBuf>,
 }
 
-pub fn task(TaskArgs {}: TaskArgs, _common: &Common) -> Outcome {
-    Err(Failure::usage("this build cannot act on tasks"))
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+impl JobFlags {
+    fn load(&self, path: &Path) -> Result<JobFile, Failure> {
+        let variables = self.var_files.iter().fold(JobVariables::from_env(), JobVariables::file);
+        let variables = self.vars.iter().fold(variables, |all, (name, value)| all.set(name, value));
+        Ok(JobFile::load(path, &variables)?)
+    }
+}
+
+/// The command line, with a second dash on the flags that Nomad's users write with one.
+pub fn with_nomads_flags(args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut args: Vec<_> = args.into_iter().collect();
+    for arg in args.iter_mut().take_while(|arg| *arg != "--") {
+        let name = arg.as_encoded_bytes().split(|&byte| byte == b'=').next();
+        if matches!(name, Some(b"-var" | b"-var-file" | b"-detach")) {
+            *arg = ["-".as_ref(), arg.as_os_str()].into_iter().collect();
+        }
+    }
+    args
+}
+
+impl From<TaskError> for Failure {
+    fn from(error: TaskError) -> Self {
+        match error {
+            TaskError::Invalid(error) => error.into(),
+            other => Self::failed(other),
+        }
+    }
 }
 
 /// Checks a job file against its drivers' schemas, and gives the warnings. The caller prints.
-pub fn validate_job(
-    _job: &Path,
-    _flags: &JobFlags,
-    _common: &Common,
-) -> Result<Vec<String>, Failure> {
-    Err(Failure::usage("this build cannot check a job"))
+pub fn validate_job(job: &Path, flags: &JobFlags, common: &Common) -> Result<Vec<String>, Failure> {
+    let JobFile { job, warnings, .. } = flags.load(job)?;
+    validate(job, common).map(|()| warnings)
+}
+
+fn validate(job: Job, common: &Common) -> Result<(), Failure> {
+    let builder = common.settings()?.builder.stateless();
+    let interrupts = Interrupts::catch()?;
+    let _progress = Progress::new("asking the drivers");
+    let host = builder.start()?;
+    let tasks = host.tasks();
+    Ok(interrupts.during(move || tasks.validate(&job))??)
 }

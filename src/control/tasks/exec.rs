@@ -1,0 +1,91 @@
+//! Joins a client to a command in a task.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded, never, select};
+
+use super::serve::{TICK, Unanswered, panicked, patiently};
+use super::{Input, Reply};
+use crate::control::{Connection, ControlError};
+use crate::model::{ExecInput, ExecOutput, ExitResult};
+use crate::plugin::{Cancel, ErrorKind, ExecSession};
+use crate::sys::thread::Thread;
+use crate::task::{HostedTask, TaskError};
+
+/// Runs the command until it ends. If the client goes first, the command is killed.
+pub(super) fn serve(
+    task: HostedTask,
+    command: Vec<String>,
+    tty: bool,
+    connection: &mut Connection,
+) -> Result<(), Unanswered> {
+    let (session, input, output) = ExecSession::new(command.clone(), tty);
+    let ((canceller, cancel), (sender, done)) = (Cancel::new(), bounded(1));
+    let (own_task, own_cancel) = (task.clone(), cancel.clone());
+    let run = move || drop(sender.send(own_task.exec_streaming(session, &own_cancel)));
+    Thread::spawn("control-exec", run).map_err(TaskError::Thread)?;
+    let client = connection.sender();
+    let exit = std::thread::scope(|scope| {
+        let reader = std::thread::Builder::new().name("control-input".into());
+        reader
+            .spawn_scoped(scope, || pass_input(connection, input, &cancel))
+            .map_err(TaskError::Thread)?;
+        let _canceller = canceller;
+        pass_output(&client, output, &done)
+    });
+    let exit = match exit {
+        // Some drivers run commands only with no input, and give the output at the end.
+        Err(Unanswered::Task(TaskError::Driver { source, .. }))
+            if source.kind() == ErrorKind::NotSupported && !tty =>
+        {
+            let result = patiently(&client, move || task.exec(&command, Duration::ZERO))?;
+            client.send(&Reply::Stdout(0, result.stdout.into()))?;
+            client.send(&Reply::Stderr(0, result.stderr.into()))?;
+            result.exit
+        }
+        other => other?,
+    };
+    Ok(client.send(&Reply::Exit(exit.into()))?)
+}
+
+fn pass_input(client: &mut Connection, command: Sender<ExecInput>, cancel: &Cancel) {
+    client.receive_timeout = Some(TICK / 8);
+    while !cancel.is_cancelled() {
+        let input = match client.receive() {
+            Ok(Input::Stdin(chunk)) => ExecInput::Stdin(chunk.into()),
+            Ok(Input::CloseStdin) => ExecInput::CloseStdin,
+            Ok(Input::Resize { rows, columns }) => ExecInput::Resize { rows, columns },
+            Err(ControlError::TimedOut) => continue,
+            Err(_) => return,
+        };
+        select! {
+            send(command, input) -> _ => {}
+            recv(cancel.channel()) -> _ => return,
+        }
+    }
+}
+
+fn pass_output(
+    client: &Connection,
+    mut output: Receiver<ExecOutput>,
+    done: &Receiver<Result<ExitResult, TaskError>>,
+) -> Result<ExitResult, Unanswered> {
+    let pass = |output| match output {
+        ExecOutput::Stdout(bytes) => client.send(&Reply::Stdout(0, bytes.into())),
+        ExecOutput::Stderr(bytes) => client.send(&Reply::Stderr(0, bytes.into())),
+        _ => Ok(()),
+    };
+    loop {
+        select! {
+            recv(output) -> next => match next {
+                Ok(next) => pass(next)?,
+                Err(_) => output = never(),
+            },
+            recv(done) -> exit => {
+                output.try_iter().try_for_each(pass)?;
+                return Ok(exit.map_err(|_| panicked())??);
+            }
+            default(TICK) => client.send(&Reply::Waiting)?,
+        }
+    }
+}
