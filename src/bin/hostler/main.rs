@@ -63,7 +63,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let matches = Common::add_config_flag(Cli::command()).get_matches();
+    let args = std::env::args_os();
+    #[cfg(feature = "tasks")]
+    let args = jobs::with_nomads_flags(args);
+    let matches = Common::add_config_flag(Cli::command()).get_matches_from(args);
     let Cli { command, mut common } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     common.read_config_flag(&matches);
