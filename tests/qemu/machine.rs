@@ -134,3 +134,16 @@ fn qemus_own_complaint_is_the_tasks_stderr() {
     assert_eq!(wait(&task.start(&qemu.0.driver).unwrap()), ExitResult::code(1));
     task.expect_stderr("warp");
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn without_qemu_it_is_undetected_with_the_reason() {
+    let sandbox = Sandbox::new();
+    let config = sandbox.config(r#"client { options { "driver.allowlist" = "qemu" } }"#);
+    let mut hostler = Command::new(env!("CARGO_BIN_EXE_hostler"));
+    hostler.args(["fingerprint", "--json", "--config"]).arg(config).env("PATH", sandbox.root());
+    let node: serde_json::Value = serde_json::from_str(&process::run(&mut hostler)).unwrap();
+    let qemu = &node["Drivers"]["qemu"];
+    assert_eq!(qemu["Detected"], false);
+    assert_eq!(qemu["HealthDescription"], "qemu-system-x86_64 was not found on PATH");
+}

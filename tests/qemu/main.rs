@@ -11,3 +11,10 @@ mod shutdown;
 mod support;
 
 lifecycle::suite!(suite, guest::Qemu::new());
+
+#[cfg(feature = "cli")]
+lifecycle::suite!(served, {
+    let mut subject = guest::Qemu::new();
+    subject.0.serve();
+    subject
+});

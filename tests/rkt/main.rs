@@ -14,3 +14,10 @@ mod rig;
 mod support;
 
 lifecycle::suite!(suite, rig::Rkt::new());
+
+#[cfg(feature = "cli")]
+lifecycle::suite!(served, {
+    let mut subject = rig::Rkt::new();
+    subject.hosted.serve();
+    subject
+});
