@@ -1,7 +1,263 @@
-//! Built-in drivers.
+//! The `docker` driver, over the Engine API.
+//!
+//! The engine holds a task's state, so a handle is little more than a container's id. `engine`
+//! speaks the API; `container` works out what to ask it for; `images` gets and counts images;
+//! `logs` copies output from a process that outlives the host; `janitor` removes what is left.
 
-use crate::plugin::Plugin;
+mod container;
+mod engine;
+mod exec;
+mod files;
+mod fingerprint;
+mod handle;
+mod images;
+mod janitor;
+mod logs;
+mod options;
+mod sandbox;
+mod settings;
+mod shared;
+mod stats;
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use container::{Plan, Request};
+use engine::{Container, EngineError};
+use files::{open_regular, read_json};
+use fingerprint::Prober;
+use handle::{Handle, Record};
+use images::{Need, Reference};
+use janitor::Janitor;
+pub use logs::copy_docker_logs;
+use options::Options;
+use settings::Settings;
+use shared::Shared;
+
+use crate::model::{
+    Capabilities, CreatedResources, DriverFingerprint, FsIsolation, NetworkIsolation, NetworkMode,
+    StoredHandle, TaskConfig, TaskNetwork,
+};
+use crate::plugin::{
+    Cancel, Context, Driver, Plugin, PluginError, Refresh, Started, TaskContext, TaskHandle,
+};
+use crate::schema::Spec;
+use crate::sys::thread::lock;
+
+/// The kind of created resource that an image's id is filed under.
+const IMAGE: &str = "image";
 
 pub(super) fn plugins() -> Vec<Plugin> {
-    Vec::new()
+    vec![Plugin::driver("docker", "0.1.0", Docker::new).schema(settings::schema())]
+}
+
+struct Docker {
+    settings: Arc<Settings>,
+    /// A `DOCKER_HOST` that cannot be used is no fault of the config: the driver is undetected.
+    shared: Result<Arc<Shared>, String>,
+    prober: Mutex<Prober>,
+    janitor: Mutex<Option<Janitor>>,
+}
+
+impl Docker {
+    fn new(settings: Settings, context: &Context) -> Result<Self, PluginError> {
+        settings.check()?;
+        let endpoint = settings.endpoint(|name| std::env::var(name).ok());
+        let settings = Arc::new(settings);
+        let shared = endpoint.map(|it| Arc::new(Shared::new(settings.clone(), it, context)));
+        Ok(Self { settings, shared, prober: Mutex::default(), janitor: Mutex::default() })
+    }
+
+    fn shared(&self) -> Result<&Arc<Shared>, PluginError> {
+        self.shared.as_ref().map_err(PluginError::other)
+    }
+
+    fn plan(&self, task: &TaskConfig) -> Result<(Options, Plan), PluginError> {
+        let (settings, options) = (&*self.settings, task.decode()?);
+        let (owner, cores) =
+            self.shared.as_ref().map_or(("", 1), |it| (it.owner(task), it.cores()));
+        let plan = Plan::new(Request { settings, task, options: &options, owner, cores })?;
+        Ok((options, plan))
+    }
+}
+
+/// Who holds a task's image. It is the same for each of the task's runs.
+fn image_user(task: &TaskConfig) -> String {
+    format!("{}/{}", task.alloc_id, task.name)
+}
+
+/// The container's address in its first network that has one.
+fn network_of(container: &Container, options: &Options) -> TaskNetwork {
+    let mut network = TaskNetwork { port_map: options.port_map.clone(), ..TaskNetwork::default() };
+    let v6 = options.advertise_ipv6_address;
+    for (name, addresses) in &container.network_settings.networks {
+        let address = if v6 { &addresses.v6 } else { &addresses.v4 };
+        if !address.is_empty() {
+            // The default bridge cannot be reached from another machine.
+            (network.address, network.auto_advertise) = (address.clone(), v6 || name != "bridge");
+            break;
+        }
+    }
+    network
+}
+
+impl Driver for Docker {
+    fn fingerprint(&self) -> Result<DriverFingerprint, PluginError> {
+        Ok(match &self.shared {
+            Ok(shared) => lock(&self.prober).probe(&shared.engine, &self.settings),
+            Err(why) => DriverFingerprint::undetected(why),
+        })
+    }
+
+    fn refresh(&self) -> Refresh {
+        Refresh::every(fingerprint::PERIOD)
+    }
+
+    fn init(&self) -> Result<(), PluginError> {
+        let mut janitor = lock(&self.janitor);
+        if let (Ok(shared), None) = (&self.shared, &*janitor) {
+            shared.images.restore(shared.context.data_dir());
+            *janitor = Some(Janitor::start(shared.clone())?);
+        }
+        Ok(())
+    }
+
+    fn shutdown(&self) -> Result<(), PluginError> {
+        lock(&self.janitor).take().into_iter().for_each(Janitor::stop);
+        self.shared.iter().for_each(|shared| shared.stopped.store(true, Ordering::Relaxed));
+        Ok(())
+    }
+
+    fn task_schema(&self) -> Result<Option<Spec>, PluginError> {
+        Ok(Some(options::schema()))
+    }
+
+    fn capabilities(&self) -> Result<Capabilities, PluginError> {
+        Ok(Capabilities {
+            signals: true,
+            exec: true,
+            fs_isolation: FsIsolation::Image,
+            network_modes: vec![NetworkMode::Host, NetworkMode::Group, NetworkMode::Task],
+            must_create_network: true,
+            mounts: true,
+            disable_log_collection: self.settings.disable_log_collection,
+            ..Capabilities::default()
+        })
+    }
+
+    fn validate(&self, task: &TaskConfig) -> Result<(), PluginError> {
+        self.plan(task).map(drop)
+    }
+
+    fn prestart(
+        &self,
+        context: &TaskContext,
+        created: &mut CreatedResources,
+        cancel: &Cancel,
+    ) -> Result<Option<TaskNetwork>, PluginError> {
+        let task = context.config();
+        let (options, _) = self.plan(task)?;
+        let load = Some(&options.load).filter(|load| !load.is_empty());
+        let archive = load.map(|load| container::archive_path(task, load)).transpose()?;
+        let reference = Reference::parse("image", &options.image)?;
+        let report = |message| {
+            let mut event = task.event(message);
+            event.annotations.insert("image".into(), reference.to_string());
+            context.emit_event(event);
+        };
+        let need = Need {
+            reference: reference.clone(),
+            user: &image_user(task),
+            force_pull: options.force_pull,
+            archive: archive.as_deref(),
+            login: &options.auth,
+            auth_soft_fail: options.auth_soft_fail,
+            timeout: options.image_pull_timeout.get(),
+            report: &report,
+        };
+        if let Some(id) = self.shared()?.images.obtain(need, cancel)? {
+            created.add(IMAGE, id);
+        }
+        let port_map = Some(options.port_map).filter(|ports| !ports.is_empty());
+        Ok(port_map.map(|port_map| TaskNetwork { port_map, ..TaskNetwork::default() }))
+    }
+
+    /// Once the engine has been asked, it is seen through: to give up would leak a container.
+    fn start(&self, context: &TaskContext, cancel: &Cancel) -> Result<Started, PluginError> {
+        let (task, shared) = (context.config(), self.shared()?);
+        let (options, plan) = self.plan(task)?;
+        if cancel.is_cancelled() {
+            return Err(EngineError::Cancelled.doing("start the task"));
+        }
+        let (container, _) = shared.launch(&plan.name.clone(), &plan.prepare()?)?;
+        let network = network_of(&container, &options);
+        let record = Record {
+            container_id: container.id.clone(),
+            started_at: container.state.started_at.unwrap_or_else(SystemTime::now),
+            network: network.clone(),
+            image: shared.images.brought(&container.image),
+        };
+        let handle = StoredHandle::new(task, &record).and_then(|stored| {
+            let handle = Handle::new(shared.clone(), stored, record);
+            handle.logs.begin().map_err(|cause| {
+                handle.logs.end();
+                PluginError::other(format!("cannot collect the task's output: {cause}"))
+                    .caused_by(cause)
+            })?;
+            Ok(handle)
+        });
+        let handle = handle.inspect_err(|_| drop(shared.engine.remove(&container.id)))?;
+        shared.remember(&container.id, task);
+        Ok(Started { handle: Arc::new(handle), network: Some(network) })
+    }
+
+    /// It succeeds while the engine is away: a failure would have Nomad start a second copy.
+    fn open(&self, stored: &StoredHandle) -> Result<Arc<dyn TaskHandle>, PluginError> {
+        let (shared, record) = (self.shared()?, stored.decode::<Record>()?);
+        let image = record.image.clone();
+        let handle = Handle::new(shared.clone(), stored.clone(), record);
+        let call = shared.engine.get(&["containers", handle.id(), "json"]);
+        match call.within(Some(engine::PROBE_TIME)).parse::<Container>() {
+            Err(error) if error.is_missing() => return Err(handle.not_found()),
+            // With `gc.container` off, a container outlasts its run.
+            Ok(it) if !it.state.running && !handle.logs.exists() && !self.settings.gc.container => {
+                return Err(handle.not_found());
+            }
+            _ => {}
+        }
+        shared.remember(handle.id(), &stored.config);
+        image.inspect(|image| shared.images.adopt(image, &image_user(&stored.config)));
+        handle.logs.revive().err().into_iter().for_each(|cause| handle.warn_of_logs(cause));
+        Ok(Arc::new(handle))
+    }
+
+    fn abandon(&self, stored: &StoredHandle) -> Result<(), PluginError> {
+        let Ok(record) = stored.decode() else { return Ok(()) };
+        Handle::new(self.shared()?.clone(), stored.clone(), record).destroy(true)
+    }
+
+    fn cleanup(
+        &self,
+        task: &TaskConfig,
+        created: &mut CreatedResources,
+    ) -> Result<(), PluginError> {
+        self.shared()?.images.release(&image_user(task));
+        for id in created.ids(IMAGE).to_vec() {
+            created.remove(IMAGE, &id);
+        }
+        Ok(())
+    }
+
+    fn create_network(
+        &self,
+        alloc_id: &str,
+        hostname: &str,
+    ) -> Result<(NetworkIsolation, bool), PluginError> {
+        sandbox::create(self.shared()?, alloc_id, hostname)
+    }
+
+    fn destroy_network(&self, alloc_id: &str, _: &NetworkIsolation) -> Result<(), PluginError> {
+        sandbox::destroy(self.shared()?, alloc_id)
+    }
 }

@@ -1,0 +1,77 @@
+//! A container's share of processors, memory and processes.
+
+use serde_json::{Value, json};
+
+use super::super::options::Options;
+use super::{Plan, Request, refuse};
+use crate::model::Resources;
+use crate::plugin::PluginError;
+
+/// The engine takes no shorter period or quota, in microseconds.
+const SHORTEST_SLICE: i64 = 1000;
+
+/// The limits that can also be changed while it runs.
+pub(in super::super) fn limits(options: &Options, resources: &Resources, cores: usize) -> Value {
+    let bytes = |mb: i64| mb.saturating_mul(1 << 20);
+    let (memory, reservation) = match options.memory_hard_limit.max(resources.memory_max_mb) {
+        ..=0 => (bytes(resources.memory_mb), 0),
+        hard => (bytes(hard), bytes(resources.memory_mb)),
+    };
+    let (mut period, mut quota) = (0, 0);
+    if options.cpu_hard_limit {
+        let periods = [options.cpu_cfs_period, resources.linux.cpu_period];
+        period = periods.into_iter().find(|&period| period > 0).unwrap_or(100_000);
+        let each_core = (resources.linux.percent_ticks * period as f64) as i64;
+        quota = each_core.saturating_mul(cores as i64).max(SHORTEST_SLICE);
+    }
+    json!({
+        "Memory": memory,
+        // Memory and swap together: so, no swap.
+        "MemorySwap": memory,
+        "MemoryReservation": reservation,
+        "CpuShares": resources.linux.cpu_shares,
+        "CpuPeriod": period,
+        "CpuQuota": quota,
+    })
+}
+
+pub(super) fn plan(plan: &mut Plan, request: Request) -> Result<(), PluginError> {
+    let Request { settings, task, options, cores, .. } = request;
+    let period = options.cpu_cfs_period;
+    if options.cpu_hard_limit && period != 0 && !(SHORTEST_SLICE..=1_000_000).contains(&period) {
+        return refuse(format!("cpu_cfs_period is {period}: give 1000 to 1000000 microseconds"));
+    }
+    let pids = match (options.pids_limit, settings.pids_limit) {
+        (..=0, most) => most.max(0),
+        (own, most) if most <= 0 || own <= most => own,
+        (own, most) => {
+            return refuse(format!(
+                "pids_limit is {own}, and the plugin's config allows at most {most}: lower it"
+            ));
+        }
+    };
+    let cpus = match options.cpuset_cpus.as_str() {
+        "" => &task.resources.linux.cpuset_cpus,
+        own => own,
+    };
+    let ulimits: Result<Vec<_>, _> = options.ulimit.iter().map(ulimit).collect();
+    plan.host.set(limits(options, &task.resources, cores));
+    plan.host.set(json!({
+        "PidsLimit": pids,
+        "CpusetCpus": cpus,
+        "OomScoreAdj": task.resources.linux.oom_score_adj,
+        "ShmSize": options.shm_size,
+        "StorageOpt": options.storage_opt,
+        "Ulimits": ulimits?,
+    }));
+    plan.host.0.insert("MemorySwappiness".into(), 0.into());
+    Ok(())
+}
+
+fn ulimit((name, value): (&String, &String)) -> Result<Value, PluginError> {
+    let (soft, hard) = value.split_once(':').unwrap_or((value, value));
+    match (soft.parse::<i64>(), hard.parse::<i64>()) {
+        (Ok(soft), Ok(hard)) => Ok(json!({ "Name": name, "Soft": soft, "Hard": hard })),
+        _ => refuse(format!("ulimit {name:?} is {value:?}: write a number, or SOFT:HARD")),
+    }
+}

@@ -1,0 +1,164 @@
+//! Works out a task's container from its config, and refuses what the plugin's config forbids.
+//! Nothing here calls the engine.
+
+mod identity;
+mod limits;
+mod mounts;
+mod network;
+mod security;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+pub(super) use identity::{ALLOC_LABEL, OWNER_LABEL, TASK_PREFIX, own_labels, sandbox_name};
+pub(super) use limits::limits;
+pub(super) use mounts::archive_path;
+pub(super) use network::{SANDBOX_HOSTNAME_KEY, SANDBOX_KEY};
+pub(super) use security::capabilities;
+
+use super::images::Reference;
+use super::options::Options;
+use super::settings::Settings;
+use crate::model::TaskConfig;
+use crate::plugin::PluginError;
+
+/// What a container is worked out from.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub settings: &'a Settings,
+    pub task: &'a TaskConfig,
+    pub options: &'a Options,
+    /// The id of the host that it will belong to.
+    pub owner: &'a str,
+    /// The machine's cores.
+    pub cores: usize,
+}
+
+/// A container that is yet to be created.
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    pub name: String,
+    config: Fields,
+    host: Fields,
+    mounts: Vec<Value>,
+    /// What is to be written for it to mount.
+    files: Vec<(PathBuf, String)>,
+    /// Seccomp profiles, which the engine wants as text.
+    profiles: Vec<PathBuf>,
+}
+
+/// A JSON object without its empty fields, so that the engine's and the image's defaults apply.
+#[derive(Debug, Default)]
+struct Fields(Map<String, Value>);
+
+impl Fields {
+    fn set(&mut self, fields: Value) {
+        let Value::Object(fields) = fields else { return };
+        self.0.extend(fields.into_iter().filter(|(_, value)| match value {
+            Value::Null => false,
+            Value::Bool(set) => *set,
+            Value::Number(number) => number.as_i64() != Some(0),
+            Value::String(text) => !text.is_empty(),
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(fields) => !fields.is_empty(),
+        }));
+    }
+}
+
+fn refuse<T>(message: String) -> Result<T, PluginError> {
+    Err(PluginError::invalid(message))
+}
+
+impl Plan {
+    /// Changes nothing, and needs no directory to exist.
+    pub(super) fn new(request: Request) -> Result<Self, PluginError> {
+        let Request { task, options, .. } = request;
+        options.image_pull_timeout.check("image_pull_timeout", Duration::ZERO)?;
+        if !options.isolation.is_empty() {
+            return refuse("isolation is not supported: it is for Windows containers".into());
+        }
+        if !options.load.is_empty() {
+            archive_path(task, &options.load)?;
+        }
+        let mut plan = Self { name: identity::task_name(task), ..Self::default() };
+        plan.process(request)?;
+        plan.logging(request);
+        plan.config.set(json!({ "Labels": identity::labels(request)? }));
+        limits::plan(&mut plan, request)?;
+        security::plan(&mut plan, request)?;
+        mounts::plan(&mut plan, request)?;
+        network::plan(&mut plan, request)?;
+        Ok(plan)
+    }
+
+    fn process(&mut self, Request { task, options, .. }: Request) -> Result<(), PluginError> {
+        let command = &options.command;
+        if command.trim() != command {
+            return refuse(format!("command {command:?} has white space around it: remove that"));
+        }
+        let command = Some(command).filter(|command| !command.is_empty());
+        let mut env = task.env.clone();
+        for (label, port) in &options.port_map {
+            let label = label.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
+            env.insert(format!("NOMAD_PORT_{label}"), port.to_string());
+        }
+        self.config.set(json!({
+            "Image": Reference::parse("image", &options.image)?.as_written(),
+            "Cmd": command.into_iter().chain(&options.args).collect::<Vec<_>>(),
+            "Env": env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
+            "User": task.user,
+            "WorkingDir": options.work_dir,
+            "Hostname": options.hostname,
+            "Tty": options.tty,
+            "OpenStdin": options.interactive,
+            "Healthcheck": options.healthchecks.disable.then(|| json!({ "Test": ["NONE"] })),
+        }));
+        self.config.0.insert("Entrypoint".into(), json!(options.entrypoint));
+        self.host.set(json!({ "Init": options.init }));
+        Ok(())
+    }
+
+    fn logging(&mut self, Request { settings, options, .. }: Request) {
+        let own = &options.logging;
+        let (kind, config) = match [&own.r#type, &own.driver].into_iter().find(|it| !it.is_empty())
+        {
+            Some(kind) => (kind, &own.config),
+            None if !own.config.is_empty() => (&own.r#type, &own.config),
+            None => (&settings.logging.r#type, &settings.logging.config),
+        };
+        self.host.set(json!({ "LogConfig": { "Type": kind, "Config": config } }));
+    }
+
+    /// Reads and writes the files that it needs, and gives the body of the request to create it.
+    pub(super) fn prepare(mut self) -> Result<Value, PluginError> {
+        for (path, text) in &self.files {
+            write_new(path, text).map_err(|cause| {
+                PluginError::other(format!("cannot write {path:?}: {cause}")).caused_by(cause)
+            })?;
+        }
+        for path in &self.profiles {
+            let options = self.host.0.entry("SecurityOpt").or_insert_with(|| json!([]));
+            if let Value::Array(options) = options {
+                options.push(format!("seccomp={}", security::read_profile(path)?).into());
+            }
+        }
+        self.host.set(json!({ "Mounts": self.mounts }));
+        self.config.set(json!({ "HostConfig": self.host.0 }));
+        Ok(self.config.0.into())
+    }
+}
+
+/// Replaces what is at `path` without following it: an earlier run may have left a link there.
+fn write_new(path: &Path, text: &str) -> io::Result<()> {
+    let _ = fs::remove_file(path);
+    let mut file = OpenOptions::new().write(true).create_new(true).open(path)?;
+    file.set_permissions(fs::Permissions::from_mode(0o644))?;
+    file.write_all(text.as_bytes())
+}

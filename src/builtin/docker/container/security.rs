@@ -1,0 +1,105 @@
+//! What a container may do: privileges, capabilities, runtime and namespaces.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use rustix::thread::CapabilitySet;
+use serde_json::{Value, json};
+
+use super::super::read_json;
+use super::{Plan, Request, refuse};
+use crate::builtin::process::DEFAULT_CAPS;
+use crate::plugin::PluginError;
+use crate::sys::task::privileges::capability;
+
+/// The capabilities that the setting `key` names.
+pub(in super::super) fn capabilities(
+    key: &str,
+    names: &[String],
+) -> Result<CapabilitySet, PluginError> {
+    let unknown = |name| format!("{key}: {name:?} is no capability: see capabilities(7)");
+    names
+        .iter()
+        .map(|name| capability(name).ok_or_else(|| PluginError::invalid(unknown(name))))
+        .collect()
+}
+
+fn names(set: CapabilitySet) -> BTreeSet<String> {
+    if capability("all") == Some(set) {
+        return ["all".into()].into();
+    }
+    set.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect()
+}
+
+pub(super) fn plan(plan: &mut Plan, request: Request) -> Result<(), PluginError> {
+    let Request { settings, options, .. } = request;
+    if options.privileged && !settings.allow_privileged {
+        return refuse(
+            "privileged is not allowed: set allow_privileged = true in the plugin's config".into(),
+        );
+    }
+    let allowed = capabilities("allow_caps", &settings.allow_caps)?;
+    let added = capabilities("cap_add", &options.cap_add)?;
+    if !allowed.contains(added) {
+        let denied = Vec::from_iter(names(added - allowed)).join(", ");
+        return refuse(format!(
+            "cap_add: not allowed: {denied}: add them to allow_caps in the plugin's config"
+        ));
+    }
+    // What Docker grants by itself.
+    let granted = DEFAULT_CAPS.into_iter().filter_map(capability).collect::<CapabilitySet>()
+        | CapabilitySet::NET_RAW;
+    let dropped = capabilities("cap_drop", &options.cap_drop)? | (granted - allowed);
+
+    let mut plain = Vec::new();
+    for option in &options.security_opt {
+        match option.split_once('=').or_else(|| option.split_once(':')) {
+            Some(("seccomp", path)) if !matches!(path, "unconfined" | "builtin") => {
+                plan.profiles.push(path.into());
+            }
+            None if option != "no-new-privileges" => {
+                return refuse(format!("security_opt {option:?} has no value: write KEY=VALUE"));
+            }
+            _ => plain.push(option),
+        }
+    }
+    plan.host.set(json!({
+        "Privileged": options.privileged,
+        "CapAdd": names(added),
+        "CapDrop": names(dropped),
+        "SecurityOpt": plain,
+        "ReadonlyRootfs": options.readonly_rootfs,
+        "Runtime": runtime(request)?,
+        "GroupAdd": options.group_add,
+        "Sysctls": options.sysctl,
+        "IpcMode": options.ipc_mode,
+        "PidMode": options.pid_mode,
+        "UTSMode": options.uts_mode,
+        "UsernsMode": options.userns_mode,
+    }));
+    Ok(())
+}
+
+fn runtime(Request { settings, task, options, .. }: Request<'_>) -> Result<&str, PluginError> {
+    let mut runtime = &options.runtime;
+    if task.device_env.contains_key("NVIDIA_VISIBLE_DEVICES") {
+        let gpu = &settings.nvidia_runtime;
+        if !runtime.is_empty() && runtime != gpu {
+            return refuse(format!("runtime is {runtime:?}, and GPUs need {gpu:?}: leave it out"));
+        }
+        runtime = gpu;
+    }
+    if !runtime.is_empty() && !settings.allow_runtimes.contains(runtime) {
+        return refuse(format!(
+            "runtime {runtime:?} is not allowed: add it to allow_runtimes in the plugin's config"
+        ));
+    }
+    Ok(runtime)
+}
+
+pub(super) fn read_profile(path: &Path) -> Result<Value, PluginError> {
+    read_json(path).map_err(|cause| {
+        let message = format!("security_opt: cannot read the seccomp profile {path:?}: {cause}");
+        PluginError::invalid(message).caused_by(cause)
+    })
+}

@@ -1,0 +1,163 @@
+//! The engine's containers and images, as far as the driver reads them.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{Engine, EngineError, found};
+use crate::plugin::Cancel;
+
+/// Go writes an empty list or map as null.
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// "Never" is the year 1, which does not parse.
+fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
+    Ok(humantime::parse_rfc3339(&nullable::<_, String>(from)?).ok())
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(in super::super) struct Container {
+    pub id: String,
+    /// Its image's id.
+    pub image: String,
+    pub state: State,
+    pub config: Config,
+    pub host_config: HostConfig,
+    #[serde(default, deserialize_with = "nullable")]
+    pub network_settings: NetworkSettings,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(in super::super) struct State {
+    pub running: bool,
+    #[serde(rename = "OOMKilled")]
+    pub oom_killed: bool,
+    pub exit_code: i32,
+    #[serde(deserialize_with = "time")]
+    pub started_at: Option<SystemTime>,
+    #[serde(deserialize_with = "time")]
+    pub finished_at: Option<SystemTime>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(in super::super) struct Config {
+    pub tty: bool,
+    pub stop_signal: Value,
+    #[serde(deserialize_with = "nullable")]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(in super::super) struct HostConfig {
+    pub memory_reservation: i64,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(in super::super) struct NetworkSettings {
+    /// The path of its network namespace.
+    pub sandbox_key: String,
+    #[serde(deserialize_with = "nullable")]
+    pub networks: BTreeMap<String, Addresses>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(in super::super) struct Addresses {
+    #[serde(rename = "IPAddress")]
+    pub v4: String,
+    #[serde(rename = "GlobalIPv6Address")]
+    pub v6: String,
+}
+
+/// A line of the list of containers.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(in super::super) struct Listed {
+    pub id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub names: Vec<String>,
+    /// Seconds since 1970.
+    pub created: u64,
+    #[serde(default, deserialize_with = "nullable")]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(in super::super) struct Image {
+    pub id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub repo_tags: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Created {
+    id: String,
+}
+
+impl Engine {
+    pub(in super::super) fn container(&self, id: &str) -> Result<Container, EngineError> {
+        self.get(&["containers", id, "json"]).parse()
+    }
+
+    /// The containers that have `label`, which is `KEY=VALUE`.
+    pub(in super::super) fn containers(
+        &self,
+        label: &str,
+        stopped_too: bool,
+        cancel: &Cancel,
+    ) -> Result<Vec<Listed>, EngineError> {
+        let filters = serde_json::json!({ "label": [label] }).to_string();
+        let call = self.get(&["containers", "json"]).query("filters", &filters);
+        call.query("all", &stopped_too.to_string()).cancel(cancel).parse()
+    }
+
+    /// Returns the new container's id.
+    pub(in super::super) fn create(&self, name: &str, body: &Value) -> Result<String, EngineError> {
+        let call = self.post(&["containers", "create"]).query("name", name).json(body);
+        Ok(call.parse::<Created>()?.id)
+    }
+
+    /// Returns the id of an exec that is yet to start.
+    pub(in super::super) fn create_exec(
+        &self,
+        id: &str,
+        body: &Value,
+        cancel: &Cancel,
+    ) -> Result<String, EngineError> {
+        Ok(self.post(&["containers", id, "exec"]).json(body).cancel(cancel).parse::<Created>()?.id)
+    }
+
+    pub(in super::super) fn signal(&self, id: &str, signal: &str) -> Result<(), EngineError> {
+        self.post(&["containers", id, "kill"]).query("signal", signal).run()
+    }
+
+    /// Kills and removes a container, with its anonymous volumes. One that is gone is no error,
+    /// nor is one that someone else is removing.
+    pub(in super::super) fn remove(&self, id: &str) -> Result<(), EngineError> {
+        match self.delete(&["containers", id]).query("force", "1").query("v", "1").run() {
+            Err(error) if error.is_missing() || error.is_conflict() => Ok(()),
+            other => other,
+        }
+    }
+
+    pub(in super::super) fn image(
+        &self,
+        name: &str,
+        cancel: &Cancel,
+    ) -> Result<Option<Image>, EngineError> {
+        found(self.get(&["images", name, "json"]).cancel(cancel).parse())
+    }
+}

@@ -1,0 +1,234 @@
+//! Where the engine listens, and a connection to it on which every wait can be given up.
+
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
+};
+
+use crate::plugin::Cancel;
+
+/// How often a wait looks whether it should give up.
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The engine's address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in super::super) enum Endpoint {
+    Unix(PathBuf),
+    /// A host and a port.
+    Tcp(String),
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bad = |why: &str| format!("{text:?} {why}: write unix:///PATH or tcp://HOST:PORT");
+        match text.split_once("://") {
+            Some(("unix", path)) => {
+                std::path::absolute(path).map(Self::Unix).map_err(|_| bad("has no path"))
+            }
+            Some(("tcp" | "http", address)) => {
+                let address = address.trim_end_matches('/');
+                match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+                    _ if address.is_empty() => Err(bad("has no host")),
+                    None => Ok(Self::Tcp(format!("{address}:2375"))),
+                    Some((_, port)) if port.parse::<u16>().is_ok() => Ok(Self::Tcp(address.into())),
+                    Some(_) => Err(bad("has no valid port")),
+                }
+            }
+            Some(_) => Err(bad("has a scheme that is not supported")),
+            None => Err(bad("has no scheme")),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+            Self::Tcp(address) => write!(f, "tcp://{address}"),
+        }
+    }
+}
+
+impl Endpoint {
+    /// A socket that does not block.
+    fn connect(&self) -> io::Result<OwnedFd> {
+        match self {
+            Self::Unix(path) => {
+                let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+                let fd = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+                net::connect(&fd, &SocketAddrUnix::new(path)?)?;
+                Ok(fd)
+            }
+            Self::Tcp(address) => {
+                let mut tried = Err(io::Error::other("its name has no address"));
+                for address in address.to_socket_addrs()? {
+                    tried = tried.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIME));
+                }
+                let stream = tried?;
+                stream.set_nonblocking(true)?;
+                stream.set_nodelay(true)?;
+                // A wait may be silent for months, and must still notice a peer that has gone.
+                net::sockopt::set_socket_keepalive(&stream, true)?;
+                net::sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60))?;
+                Ok(stream.into())
+            }
+        }
+    }
+}
+
+/// When a call gives up.
+#[derive(Clone, Debug)]
+pub(super) struct Patience {
+    pub(super) cancel: Cancel,
+    pub(super) deadline: Option<Instant>,
+    /// The longest that the engine may be silent.
+    pub(super) silence: Option<Duration>,
+}
+
+impl Patience {
+    fn check(&self, since: Instant) -> io::Result<()> {
+        if self.cancel.is_cancelled() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        let late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        if late || self.silence.is_some_and(|silence| since.elapsed() >= silence) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        Ok(())
+    }
+}
+
+/// One connection, for one call. Clones share it.
+#[derive(Clone, Debug)]
+pub(in super::super) struct Socket {
+    fd: Arc<OwnedFd>,
+    pub(super) patience: Patience,
+}
+
+impl Socket {
+    pub(super) fn connect(endpoint: &Endpoint, patience: Patience) -> io::Result<Self> {
+        Ok(Self { fd: Arc::new(endpoint.connect()?), patience })
+    }
+
+    /// Repeats `attempt` for as long as it would block.
+    fn when(
+        &self,
+        ready: PollFlags,
+        mut attempt: impl FnMut() -> Result<usize, Errno>,
+    ) -> io::Result<usize> {
+        let since = Instant::now();
+        loop {
+            self.patience.check(since)?;
+            let waited = match attempt() {
+                Err(Errno::AGAIN) => poll(&mut [PollFd::new(&self.fd, ready)], Some(&TICK)),
+                Ok(count) => return Ok(count),
+                failed => failed,
+            };
+            if let Some(error) = waited.err().filter(|&error| error != Errno::INTR) {
+                return Err(error.into());
+            }
+        }
+    }
+
+    pub(in super::super) fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let attempt = || net::send(&self.fd, bytes, SendFlags::NOSIGNAL);
+            bytes = &bytes[self.when(PollFlags::OUT, attempt)?..];
+        }
+        Ok(())
+    }
+
+    /// Says that nothing more will be sent, and wakes a [`send`](Self::send) that waits.
+    pub(in super::super) fn end_sending(&self) {
+        let _ = net::shutdown(&self.fd, net::Shutdown::Write);
+    }
+}
+
+/// ureq is handed a socket that is connected already.
+impl Connector for Socket {
+    type Out = Link;
+
+    fn connect(&self, _: &ConnectionDetails, _: Option<()>) -> Result<Option<Link>, ureq::Error> {
+        let buffers = LazyBuffers::new(BUFFER_BYTES, BUFFER_BYTES);
+        Ok(Some(Link { socket: self.clone(), buffers }))
+    }
+}
+
+/// So it has no name to look up.
+impl Resolver for Socket {
+    fn resolve(
+        &self,
+        _: &Uri,
+        _: &Config,
+        _: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        let mut unused = self.empty();
+        unused.push(SocketAddr::from(([0, 0, 0, 0], 0)));
+        Ok(unused)
+    }
+}
+
+#[derive(Debug)]
+pub(in super::super) struct Link {
+    socket: Socket,
+    buffers: LazyBuffers,
+}
+
+impl Transport for Link {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), ureq::Error> {
+        Ok(self.socket.send(&self.buffers.output()[..amount])?)
+    }
+
+    fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
+        let (socket, room) = (&self.socket, self.buffers.input_append_buf());
+        let count = socket.when(PollFlags::IN, || rustix::io::read(&socket.fd, &mut *room))?;
+        self.buffers.input_appended(count);
+        Ok(count > 0)
+    }
+
+    fn is_open(&mut self) -> bool {
+        // It is never used again.
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_addresses_that_docker_takes() {
+        for (text, read) in [
+            ("unix:///run/docker.sock", "unix:///run/docker.sock"),
+            ("tcp://engine", "tcp://engine:2375"),
+            ("http://127.0.0.1:4243/", "tcp://127.0.0.1:4243"),
+            ("tcp://[::1]", "tcp://[::1]:2375"),
+        ] {
+            assert_eq!(text.parse::<Endpoint>().unwrap().to_string(), read);
+        }
+        for text in ["/run/docker.sock", "unix://", "tcp://", "tcp://a:b", "ssh://a", "https://a"] {
+            assert!(text.parse::<Endpoint>().unwrap_err().contains(text), "{text}");
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! One run of a task: a container.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::container::limits;
+use super::engine::{Container, EngineError, RETRY_PAUSE, found};
+use super::images::Brought;
+use super::logs::Logs;
+use super::stats::Meter;
+use super::{Shared, exec};
+use crate::model::{
+    ExecResult, ExitResult, StoredHandle, TaskNetwork, TaskState, TaskStats, TaskStatus,
+    TaskUpdate, printable,
+};
+use crate::plugin::{Cancel, ErrorKind, ExecSession, PluginError, TaskHandle};
+use crate::sys::task::signal;
+use crate::sys::thread::lock;
+
+/// How often a wait sees to it that the container's output is still being copied.
+const LOOK_PERIOD: Duration = Duration::from_secs(10);
+/// How long a container may outlast SIGKILL before that is an error.
+const KILL_TIME: Duration = Duration::from_secs(120);
+
+/// The driver's part of a stored handle.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub container_id: String,
+    pub started_at: SystemTime,
+    pub network: TaskNetwork,
+    pub image: Option<Brought>,
+}
+
+pub(super) struct Handle {
+    shared: Arc<Shared>,
+    stored: StoredHandle,
+    record: Record,
+    pub(super) logs: Logs,
+    meter: Mutex<Meter>,
+    /// Kept, since someone else may remove the container once it has ended.
+    exit: OnceLock<ExitResult>,
+}
+
+fn exit_of(container: &Container) -> ExitResult {
+    let oom_killed = container.state.oom_killed;
+    let error = oom_killed.then(|| "OOM Killed".into());
+    ExitResult { oom_killed, error, ..ExitResult::code(container.state.exit_code) }
+}
+
+fn signal_number(name: &str) -> Result<String, PluginError> {
+    let unknown =
+        || PluginError::invalid(format!("{name:?} is no signal: name one such as SIGHUP"));
+    Ok(signal::by_name(name).ok_or_else(unknown)?.as_raw().to_string())
+}
+
+impl Handle {
+    pub(super) fn new(shared: Arc<Shared>, stored: StoredHandle, record: Record) -> Self {
+        let Shared { engine, settings, context, .. } = &*shared;
+        let (collect, keeper) = (!settings.disable_log_collection, context.keeper.clone());
+        let logs =
+            Logs::of(&stored.config, engine.endpoint(), &record.container_id, collect, keeper);
+        let core_mhz = context.topology().total_mhz() as f64 / shared.cores() as f64;
+        let meter = Mutex::new(Meter::new(core_mhz, record.started_at));
+        Self { shared, stored, record, logs, meter, exit: OnceLock::new() }
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.record.container_id
+    }
+
+    pub(super) fn not_found(&self) -> PluginError {
+        // Hosts know it by the first words alone.
+        let message = format!("task not found for given id: container {:.12} is gone", self.id());
+        PluginError::new(ErrorKind::TaskNotFound, message)
+    }
+
+    fn check_known(&self) -> Result<(), PluginError> {
+        if self.shared.is_known(self.id()) { Ok(()) } else { Err(self.not_found()) }
+    }
+
+    /// `what` completes "cannot ... container".
+    fn failed(&self, what: &str, error: EngineError) -> PluginError {
+        match error.is_missing() {
+            true => self.not_found(),
+            false => error.doing(format_args!("{what} container {:.12}", self.id())),
+        }
+    }
+
+    fn container(&self) -> Result<Container, PluginError> {
+        self.check_known()?;
+        self.shared.engine.container(self.id()).map_err(|error| self.failed("inspect", error))
+    }
+
+    pub(super) fn warn_of_logs(&self, cause: std::io::Error) {
+        let (id, cause) = (self.id(), cause.to_string());
+        log::warn!("cannot copy the output of container {id:.12}: {}", printable(&cause));
+    }
+
+    /// Gives the exit code, or `None` if it outlasts `time`.
+    fn await_exit(&self, time: Duration, cancel: &Cancel) -> Result<Option<i32>, EngineError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Ended {
+            status_code: i32,
+        }
+        let call = self.shared.engine.post(&["containers", self.id(), "wait"]);
+        match call.within(Some(time)).cancel(cancel).parse::<Ended>() {
+            Err(EngineError::TimedOut) => Ok(None),
+            ended => Ok(Some(ended?.status_code)),
+        }
+    }
+
+    /// Gives `None` if it still runs after a while.
+    fn look(&self, cancel: &Cancel) -> Result<Option<ExitResult>, EngineError> {
+        let Some(code) = self.await_exit(LOOK_PERIOD, cancel)? else { return Ok(None) };
+        Ok(match found(self.shared.engine.container(self.id()))? {
+            // An engine that shuts down ends its waits, and may leave its containers running.
+            Some(container) if container.state.running => {
+                cancel.wait(RETRY_PAUSE);
+                None
+            }
+            Some(container) => Some(exit_of(&container)),
+            None => Some(ExitResult::code(code)),
+        })
+    }
+
+    /// Signals it, and says whether it ended within `time`.
+    fn stop(&self, signal: &str, time: Duration, cancel: &Cancel) -> Result<bool, EngineError> {
+        let (engine, since) = (&self.shared.engine, Instant::now());
+        if let Err(error) = engine.signal(self.id(), signal) {
+            // Engines differ in how they say that it has just ended.
+            let ended = !error.is_passing() && self.await_exit(RETRY_PAUSE * 10, cancel)?.is_some();
+            return if ended { Ok(true) } else { Err(error) };
+        }
+        Ok(self.await_exit(time.saturating_sub(since.elapsed()), cancel)?.is_some())
+    }
+}
+
+impl TaskHandle for Handle {
+    fn stored(&self) -> StoredHandle {
+        self.stored.clone()
+    }
+
+    /// It waits out an engine that is away: any error would have Nomad start a second copy.
+    fn wait(&self, cancel: &Cancel) -> Result<ExitResult, PluginError> {
+        self.check_known()?;
+        let mut away = false;
+        while self.exit.get().is_none() {
+            // Its successor must be told of the task, or would take the container for dangling.
+            if self.shared.stopped.load(Ordering::Relaxed) {
+                return Err(PluginError::new(
+                    ErrorKind::Unavailable,
+                    "the driver has been stopped",
+                ));
+            }
+            match self.look(cancel) {
+                Ok(Some(exit)) => drop(self.exit.set(exit)),
+                Ok(None) => {
+                    away = false;
+                    self.logs.revive().err().into_iter().for_each(|it| self.warn_of_logs(it));
+                }
+                Err(error) if error.is_missing() || cancel.is_cancelled() => {
+                    let error = if error.is_missing() { error } else { EngineError::Cancelled };
+                    return Err(self.failed("wait for", error));
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut away, true) {
+                        log::warn!("{}; trying on", self.failed("wait for", error));
+                    }
+                    cancel.wait(RETRY_PAUSE);
+                }
+            }
+        }
+        self.logs.finish(cancel).unwrap_or_else(|cause| self.warn_of_logs(cause));
+        let exit = self.exit.get().filter(|_| !cancel.is_cancelled()).cloned();
+        exit.ok_or_else(|| self.failed("wait for", EngineError::Cancelled))
+    }
+
+    fn kill(
+        &self,
+        signal: Option<&str>,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<(), PluginError> {
+        self.check_known()?;
+        let signal = signal.filter(|name| !name.is_empty()).map(signal_number).transpose()?;
+        let stopped = self.shared.engine.container(self.id()).and_then(|container| {
+            let images = container.config.stop_signal.as_str().filter(|name| !name.is_empty());
+            let signal = signal.as_deref().or(images).unwrap_or("SIGTERM");
+            let ended = !container.state.running
+                || !timeout.is_zero() && self.stop(signal, timeout, cancel)?
+                || self.stop("SIGKILL", KILL_TIME, cancel)?;
+            if ended { Ok(()) } else { Err(EngineError::TimedOut) }
+        });
+        found(stopped).map(drop).map_err(|error| self.failed("stop", error))
+    }
+
+    fn destroy(&self, force: bool) -> Result<(), PluginError> {
+        let (engine, never) = (&self.shared.engine, Cancel::never());
+        let container =
+            found(engine.container(self.id())).map_err(|it| self.failed("inspect", it))?;
+        if container.is_some_and(|container| container.state.running) {
+            if !force {
+                return Err(PluginError::invalid("the task still runs: stop it, or use force"));
+            }
+            found(self.stop("SIGKILL", KILL_TIME, &never)).map_err(|it| self.failed("stop", it))?;
+        }
+        self.logs.finish(&never).unwrap_or_else(|cause| self.warn_of_logs(cause));
+        if self.shared.settings.gc.container {
+            engine.remove(self.id()).map_err(|error| self.failed("remove", error))?;
+        }
+        self.logs.end();
+        self.shared.forget(self.id());
+        Ok(())
+    }
+
+    fn inspect(&self) -> Result<TaskStatus, PluginError> {
+        let container = self.container()?;
+        let ended = !container.state.running;
+        Ok(TaskStatus {
+            id: self.stored.config.id.clone(),
+            name: self.stored.config.name.clone(),
+            state: if ended { TaskState::Exited } else { TaskState::Running },
+            started_at: container.state.started_at,
+            completed_at: container.state.finished_at.filter(|_| ended),
+            exit: ended.then(|| exit_of(&container)),
+            attributes: [("container_id".into(), container.id)].into(),
+            network: Some(self.record.network.clone()),
+        })
+    }
+
+    fn update(&self, update: &TaskUpdate) -> Result<(), PluginError> {
+        let Some(resources) = &update.resources else { return Ok(()) };
+        let mut limits = limits(&self.stored.config.decode()?, resources, self.shared.cores());
+        // Zero leaves a soft limit as it is. One that equals the hard limit is as good as none.
+        if self.container()?.host_config.memory_reservation > 0 && limits["MemoryReservation"] == 0
+        {
+            limits["MemoryReservation"] = limits["Memory"].clone();
+        }
+        let call = self.shared.engine.post(&["containers", self.id(), "update"]).json(&limits);
+        call.run().map_err(|error| self.failed("change the limits of", error))
+    }
+
+    fn stats(&self) -> Result<TaskStats, PluginError> {
+        self.check_known()?;
+        // Locked throughout, so that samples are taken in order.
+        let mut meter = lock(&self.meter);
+        let call = self.shared.engine.get(&["containers", self.id(), "stats"]);
+        let stats = call.query("stream", "0").query("one-shot", "1").parse::<Value>();
+        Ok(meter.sample(&stats.map_err(|error| self.failed("measure", error))?))
+    }
+
+    fn signal(&self, signal: &str) -> Result<(), PluginError> {
+        self.check_known()?;
+        let sent = self.shared.engine.signal(self.id(), &signal_number(signal)?);
+        sent.map_err(|error| self.failed("signal", error))
+    }
+
+    fn exec(
+        &self,
+        command: &[String],
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<ExecResult, PluginError> {
+        self.check_known()?;
+        exec::run(&self.shared.engine, self.id(), command, timeout, cancel)
+    }
+
+    fn exec_streaming(
+        &self,
+        session: ExecSession,
+        cancel: &Cancel,
+    ) -> Result<ExitResult, PluginError> {
+        self.check_known()?;
+        exec::stream(&self.shared.engine, self.id(), session, cancel)
+    }
+}

@@ -1,0 +1,215 @@
+//! Finds the credentials for a registry: in the task, in Docker's config file, or from a helper.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use super::super::options::Login;
+use super::super::read_json;
+use super::super::settings::AuthSources;
+use super::reference::{DEFAULT_REGISTRY, canonical};
+use crate::model::shorten;
+use crate::plugin::{Cancel, PluginError};
+use crate::sys::process::Process;
+use crate::sys::spawn::detach;
+
+const HELPER_TIME: Duration = Duration::from_secs(60);
+const MAX_HELPER_BYTES: u64 = 1 << 20;
+/// The key under which `docker login` files the default registry.
+const DEFAULT_REGISTRY_KEY: &str = "https://index.docker.io/v1/";
+
+/// As the engine takes them, and as Docker's config file holds them.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(in super::super) struct Credentials {
+    username: String,
+    password: String,
+    email: String,
+    serveraddress: String,
+    identitytoken: String,
+    registrytoken: String,
+    /// `USER:PASSWORD` in base64.
+    #[serde(skip_serializing)]
+    auth: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ConfigFile {
+    auths: BTreeMap<String, Credentials>,
+    cred_helpers: BTreeMap<String, String>,
+    creds_store: String,
+}
+
+impl Credentials {
+    /// The value of `X-Registry-Auth`.
+    pub(super) fn header(&self) -> String {
+        URL_SAFE.encode(serde_json::json!(self).to_string())
+    }
+
+    fn if_any(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+
+    /// The first that has any: the task's `auth` block, the config file, the plugin's helper.
+    pub(super) fn find(
+        login: &Login,
+        sources: &AuthSources,
+        registry: &str,
+        cancel: &Cancel,
+    ) -> Result<Self, PluginError> {
+        let own = Self {
+            username: login.username.clone(),
+            password: login.password.clone(),
+            email: login.email.clone(),
+            serveraddress: login.server_address.clone(),
+            ..Self::default()
+        };
+        let mut found = own.if_any();
+        if found.is_none() && !sources.config.as_os_str().is_empty() {
+            found = Self::from_file(&sources.config, registry, cancel)?;
+        }
+        if found.is_none() {
+            found = Self::from_helper(&sources.helper, registry, cancel)?;
+        }
+        Ok(found.unwrap_or_default())
+    }
+
+    fn from_file(
+        path: &Path,
+        registry: &str,
+        cancel: &Cancel,
+    ) -> Result<Option<Self>, PluginError> {
+        let bad = |why: String| PluginError::invalid(format!("auth.config {path:?}: {why}"));
+        let file: ConfigFile = read_json(path).map_err(|cause| bad(cause.to_string()))?;
+        if let Some(mut found) = entry(&file.auths, registry).cloned().and_then(Self::if_any) {
+            if !found.auth.is_empty() {
+                let text =
+                    STANDARD.decode(&found.auth).ok().and_then(|it| String::from_utf8(it).ok());
+                let (user, password) =
+                    text.as_ref().and_then(|text| text.split_once(':')).ok_or_else(|| {
+                        bad(format!("the auth for {registry} is not USER:PASSWORD in base64"))
+                    })?;
+                (found.username, found.password) = (user.into(), password.into());
+            }
+            return Ok(Some(found));
+        }
+        let helper = entry(&file.cred_helpers, registry).unwrap_or(&file.creds_store);
+        Self::from_helper(helper, registry, cancel)
+    }
+
+    fn from_helper(
+        name: &str,
+        registry: &str,
+        cancel: &Cancel,
+    ) -> Result<Option<Self>, PluginError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Answer {
+            username: String,
+            secret: String,
+        }
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let program = format!("docker-credential-{name}");
+        let failed = |why: &str| {
+            PluginError::other(format!("{program:?} gave no credentials for {registry}: {why}"))
+        };
+        let key = if registry == DEFAULT_REGISTRY { DEFAULT_REGISTRY_KEY } else { registry };
+        let said = ask(&program, key, cancel).map_err(|cause| failed(&cause.to_string()))?;
+        let Answer { username, secret } = match said {
+            // Its output is not quoted, since it may hold the secret.
+            Ok(said) => serde_json::from_str(&said).map_err(|_| failed("it did not print JSON"))?,
+            Err(said) if said.contains("credentials not found") => return Ok(None),
+            Err(said) => return Err(failed(&shorten(said.trim(), 400))),
+        };
+        Ok(match username.as_str() {
+            "<token>" => Self { identitytoken: secret, ..Self::default() },
+            _ => Self { username, password: secret, ..Self::default() },
+        }
+        .if_any())
+    }
+}
+
+fn entry<'a, T>(entries: &'a BTreeMap<String, T>, registry: &str) -> Option<&'a T> {
+    let by_url = || entries.iter().find(|(key, _)| canonical(key) == registry);
+    entries.get(registry).or_else(|| Some(by_url()?.1))
+}
+
+/// Runs a helper, and gives its output if it succeeded and its complaint if not.
+fn ask(program: &str, registry: &str, cancel: &Cancel) -> io::Result<Result<String, String>> {
+    // Files, unlike pipes, cannot stall either side.
+    let file = || memfd_create("credentials", MemfdFlags::CLOEXEC).map(File::from);
+    let (mut input, output, errors) = (file()?, file()?, file()?);
+    input.write_all(registry.as_bytes())?;
+    input.rewind()?;
+    let mut command = Command::new(program);
+    command.arg("get").stdin(Stdio::from(input));
+    let mut child =
+        detach(command.stdout(output.try_clone()?).stderr(errors.try_clone()?)).spawn()?;
+    let (process, deadline) = (Process::of_child(child.id())?, Instant::now() + HELPER_TIME);
+    while !process.wait(Duration::from_millis(100)) {
+        let printed = output.metadata()?.len() + errors.metadata()?.len();
+        if cancel.is_cancelled() || Instant::now() > deadline || printed > MAX_HELPER_BYTES {
+            process.kill_group();
+            child.wait()?;
+            return Err(io::Error::other("it took too long, or printed too much"));
+        }
+    }
+    let text = |mut file: File| -> io::Result<String> {
+        let mut bytes = Vec::new();
+        file.rewind()?;
+        file.take(MAX_HELPER_BYTES).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into())
+    };
+    let (status, output) = (child.wait()?, text(output)?);
+    Ok(if status.success() {
+        Ok(output)
+    } else {
+        Err(format!("{status}: {output}{}", text(errors)?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn find(file: &str, registry: &str) -> Result<(String, String), PluginError> {
+        let dir = tempfile::tempdir().unwrap();
+        let sources = AuthSources { config: dir.path().join("config.json"), helper: String::new() };
+        std::fs::write(&sources.config, file).unwrap();
+        let found = Credentials::find(&Login::default(), &sources, registry, &Cancel::never())?;
+        Ok((found.username, found.password))
+    }
+
+    #[test]
+    fn a_registry_gets_its_own_credentials_and_no_others() {
+        let file =
+            "\u{feff}{\"auths\": {\r\n\"https://index.docker.io/v1/\": {\"auth\": \"YTpiOmM=\"},
+            \"http://r.test:5000/v2\": {\"username\": \"d\", \"password\": \"e\"}}}";
+        assert_eq!(find(file, "docker.io").unwrap(), ("a".into(), "b:c".into()));
+        assert_eq!(find(file, "r.test:5000").unwrap(), ("d".into(), "e".into()));
+        assert_eq!(find(file, "r.test").unwrap(), Default::default());
+    }
+
+    #[test]
+    fn a_fault_names_the_file_or_the_helper() {
+        for (file, named) in [
+            ("{", "config.json"),
+            (r#"{"auths": {"r": {"auth": "!"}}}"#, "base64"),
+            (r#"{"auths": {"r": {}}, "credsStore": "absent"}"#, "docker-credential-absent"),
+        ] {
+            let error = find(file, "r").unwrap_err();
+            assert!(error.message().contains(named), "{error}");
+        }
+    }
+}

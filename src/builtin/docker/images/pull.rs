@@ -1,0 +1,113 @@
+//! One pull, which any number of tasks wait for.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, after, bounded, select, tick};
+
+use super::auth::Credentials;
+use super::progress::{self, Progress};
+use super::{Images, Reference};
+use crate::model::format_duration;
+use crate::plugin::{Cancel, Canceller, ErrorKind, PluginError};
+use crate::sys::thread::{Thread, lock};
+
+use super::super::engine::EngineError;
+
+const REPORT_PERIOD: Duration = Duration::from_secs(2);
+
+/// Dropping it ends the pull, so it goes on for as long as anyone waits.
+pub(super) struct Pull {
+    pub(super) reference: Reference,
+    pub(super) credentials: Credentials,
+    state: Arc<State>,
+    /// Disconnects when it has ended.
+    ended: Receiver<()>,
+    _canceller: Canceller,
+}
+
+#[derive(Default)]
+struct State {
+    progress: Mutex<Progress>,
+    /// The image's id.
+    outcome: OnceLock<Result<String, PluginError>>,
+}
+
+impl Pull {
+    pub(super) fn start(
+        images: Arc<Images>,
+        reference: Reference,
+        credentials: Credentials,
+    ) -> Result<Self, PluginError> {
+        let ((_canceller, cancel), (running, ended)) = (Cancel::new(), bounded(0));
+        let state = Arc::<State>::default();
+        let (name, header, shared) = (reference.clone(), credentials.header(), state.clone());
+        Thread::spawn("docker-pull", move || {
+            let _running = running;
+            let silence = images.settings.pull_activity_timeout.get();
+            let (repository, version) = name.parts();
+            let outcome = images.bring(&name, &cancel, || {
+                let call = images.engine.post(&["images", "create"]);
+                let call = call.query("fromImage", repository).query("tag", version);
+                let call = call.header("X-Registry-Auth", header).cancel(&cancel);
+                let reply = call.within(None).silent_at_most(silence).send()?;
+                progress::follow(reply, |message| lock(&shared.progress).note(message))
+            });
+            let _ = shared.outcome.set(outcome.map_err(|error| explain(&name, silence, error)));
+        })?;
+        Ok(Self { reference, credentials, state, ended, _canceller })
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.state.outcome.get().is_none()
+    }
+
+    /// Gives the image's id, and tells `report` of each change on the way. Zero is no timeout.
+    pub(super) fn wait(
+        &self,
+        timeout: Duration,
+        cancel: &Cancel,
+        report: &dyn Fn(String),
+    ) -> Result<String, PluginError> {
+        let failed = |kind, why: &str| {
+            PluginError::new(kind, format!("cannot pull {}: {why}", self.reference))
+        };
+        let late = after(if timeout.is_zero() { Duration::MAX } else { timeout });
+        let (ticks, mut told) = (tick(REPORT_PERIOD), String::new());
+        let mut tell = || {
+            let now = lock(&self.state.progress).to_string();
+            if now != told {
+                report(format!("Docker image pull progress: {now}"));
+                told = now;
+            }
+        };
+        loop {
+            select! {
+                recv(self.ended) -> _ => break,
+                recv(ticks) -> _ => tell(),
+                recv(cancel.channel()) -> _ => return Err(failed(ErrorKind::Cancelled, "cancelled")),
+                recv(late) -> _ => {
+                    let limit = format_duration(timeout);
+                    let why = format!("it took over {limit}: raise image_pull_timeout");
+                    return Err(failed(ErrorKind::TimedOut, &why).recoverable());
+                }
+            }
+        }
+        let outcome = self.state.outcome.get().cloned();
+        outcome.unwrap_or_else(|| Err(failed(ErrorKind::Other, "it panicked"))).inspect(|_| tell())
+    }
+}
+
+/// Only an image that is not there, or a request that is wrong, is not worth another try.
+fn explain(name: &Reference, silence: Duration, error: EngineError) -> PluginError {
+    match error {
+        EngineError::TimedOut => {
+            let silence = format_duration(silence);
+            let why = format!("nothing happened for {silence}, the pull_activity_timeout");
+            PluginError::new(ErrorKind::TimedOut, format!("cannot pull {name}: {why}"))
+                .recoverable()
+        }
+        EngineError::Refused { status: 400 | 404, .. } => error.doing(format_args!("pull {name}")),
+        _ => error.doing(format_args!("pull {name}")).recoverable(),
+    }
+}

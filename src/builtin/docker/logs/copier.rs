@@ -1,0 +1,186 @@
+//! The process that copies one container's output.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::{Instant, UNIX_EPOCH};
+
+use crossbeam_channel::{RecvTimeoutError, bounded};
+
+use super::super::engine::{Engine, EngineError, RETRY_PAUSE, Stream, read_frame};
+use super::FLAG;
+use super::position::{Position, Reading};
+use crate::sys::task::fork;
+use crate::sys::thread::Thread;
+
+/// A message's stamp and the space after it: `2006-01-02T15:04:05.000000000Z `.
+const STAMP_BYTES: usize = 31;
+/// The engine cuts a line at 16 KiB.
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+/// All of `hostler-keeper --docker-logs ENDPOINT CONTAINER STDOUT STDERR`, whose standard input is
+/// the position's file. With other arguments it does nothing, and gives `None`.
+///
+/// # Safety
+///
+/// The process must have only one thread.
+pub unsafe fn copy_docker_logs() -> Option<ExitCode> {
+    let arguments: [OsString; 5] = Vec::from_iter(std::env::args_os().skip(1)).try_into().ok()?;
+    let [_, endpoint, container, stdout, stderr] = Some(arguments).filter(|it| it[0] == FLAG)?;
+    let run = || -> io::Result<()> {
+        let engine = Engine::new(endpoint.to_string_lossy().parse().map_err(io::Error::other)?);
+        let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let (watched, position) = (file.try_clone()?, Position::read(&file));
+        // SAFETY: passed on to the caller.
+        if unsafe { fork() }?.is_some() {
+            return Ok(());
+        }
+        let (copying, ended) = bounded::<()>(0);
+        Thread::spawn("docker-logs", move || {
+            let _copying = copying;
+            let sinks = [stdout, stderr].map(|path| Sink::open(path.into()));
+            let container = container.to_string_lossy().into();
+            Copier { engine, container, sinks, file, position }.run();
+        })?;
+        // That thread may be stuck on a FIFO, so this one decides when the process ends.
+        while ended.recv_timeout(RETRY_PAUSE) == Err(RecvTimeoutError::Timeout)
+            && watched.metadata()?.nlink() > 0
+        {}
+        Ok(())
+    };
+    Some(run().map_or_else(
+        |error| {
+            let _ = writeln!(io::stderr(), "{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+/// A FIFO whose reader may come and go.
+struct Sink {
+    path: PathBuf,
+    file: File,
+}
+
+impl Sink {
+    /// Waits for a reader.
+    fn open(path: PathBuf) -> Self {
+        loop {
+            match File::options().append(true).open(&path) {
+                Ok(file) => return Self { path, file },
+                Err(_) => sleep(RETRY_PAUSE),
+            }
+        }
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            match self.file.write(bytes) {
+                Ok(count) => bytes = &bytes[count..],
+                Err(_) => {
+                    sleep(RETRY_PAUSE);
+                    // The old end closes only after the new is open, so the pipe keeps what it has.
+                    *self = Self::open(self.path.clone());
+                }
+            }
+        }
+    }
+}
+
+struct Copier {
+    engine: Engine,
+    container: String,
+    sinks: [Sink; 2],
+    file: File,
+    position: Position,
+}
+
+impl Copier {
+    fn run(mut self) {
+        loop {
+            let began = Instant::now();
+            match self.read() {
+                Ok(true) => break,
+                // The container is gone, or its logging driver cannot be read from.
+                Err(EngineError::Refused { status: 404 | 501, .. }) => break,
+                Ok(false) if self.has_ended() => {}
+                Ok(false) | Err(_) => sleep(RETRY_PAUSE.saturating_sub(began.elapsed())),
+            }
+        }
+        drop(self.sinks);
+        self.position.done = true;
+        let _ = self.position.write(&self.file);
+    }
+
+    fn has_ended(&self) -> bool {
+        self.engine.container(&self.container).is_ok_and(|it| !it.state.running)
+    }
+
+    /// Copies until the engine ends the stream, and says whether that was all. A stream that
+    /// follows a running container can end short of its last lines, so it never is.
+    fn read(&mut self) -> Result<bool, EngineError> {
+        let container = self.engine.container(&self.container)?;
+        let follow = container.state.running;
+        let call = self.engine.get(&["containers", &self.container, "logs"]).within(None);
+        let call = call.query("stdout", "1").query("stderr", "1").query("timestamps", "1");
+        let call = call.query("since", &self.position.since()).query("follow", &follow.to_string());
+        let mut reply = BufReader::new(call.send()?);
+        let (mut reading, mut next_stamp) = (Reading::default(), Vec::new());
+        loop {
+            let message = match container.config.tty {
+                true => read_unframed(&mut reply, &mut next_stamp),
+                false => read_frame(&mut reply),
+            };
+            let (stream, message) = match message {
+                Ok(Some(message)) => message,
+                Ok(None) => return Ok(!follow),
+                // A log that is damaged will be just as damaged the next time.
+                Err(cause) if cause.kind() == io::ErrorKind::InvalidData => return Ok(!follow),
+                Err(cause) => return Err(reply.get_ref().fault(cause)),
+            };
+            let Some((stamp, text)) = unstamp(&message) else { continue };
+            if reading.is_new(&mut self.position, stream, stamp) {
+                self.sinks[stream as usize].write(text);
+                // Without it, only a second copier would be the worse off.
+                let _ = self.position.write(&self.file);
+            }
+        }
+    }
+}
+
+fn unstamp(message: &[u8]) -> Option<(u64, &[u8])> {
+    let (stamp, text) = message.split_at_checked(STAMP_BYTES)?;
+    let time = humantime::parse_rfc3339(str::from_utf8(stamp).ok()?.strip_suffix(' ')?).ok()?;
+    Some((time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()?, text))
+}
+
+/// A terminal's log has no frames. A message ends with its line, or where its stamp comes again
+/// for the next part of a long line. That stamp is then left in `next_stamp`.
+fn read_unframed(
+    from: &mut impl BufRead,
+    next_stamp: &mut Vec<u8>,
+) -> io::Result<Option<(Stream, Vec<u8>)>> {
+    let mut message = std::mem::take(next_stamp);
+    for byte in from.bytes() {
+        message.push(byte?);
+        let Some((stamp, text)) = message.split_at_checked(STAMP_BYTES) else { continue };
+        if text.ends_with(b"\n") {
+            break;
+        }
+        if text.ends_with(stamp) {
+            *next_stamp = message.split_off(message.len() - STAMP_BYTES);
+            break;
+        }
+        if text.len() >= MAX_MESSAGE_BYTES {
+            *next_stamp = stamp.into();
+            break;
+        }
+    }
+    Ok((!message.is_empty()).then_some((Stream::Stdout, message)))
+}

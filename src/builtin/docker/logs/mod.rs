@@ -1,0 +1,133 @@
+//! Gets a container's output into its task's FIFOs, once and in order.
+//!
+//! A process of its own does the copying, so that the death of the host costs no line and repeats
+//! none. It is `hostler-keeper`, run with other arguments. All that it shares with the driver is
+//! one file in the allocation's directory, which holds how far it has come. The file is locked for
+//! as long as the copier lives, and the copier ends when the file is removed.
+
+mod copier;
+mod position;
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub use copier::copy_docker_logs;
+use position::Position;
+
+use super::engine::Endpoint;
+use crate::keeper::find_executable;
+use crate::model::TaskConfig;
+use crate::plugin::Cancel;
+use crate::sys::files::{private_dir, private_file};
+use crate::sys::spawn::detach;
+
+/// The first argument that makes `hostler-keeper` a copier.
+const FLAG: &str = "--docker-logs";
+/// How long the end of a task waits for a copier that gets nowhere.
+const STALL_TIME: Duration = Duration::from_secs(30);
+const LOOK_PERIOD: Duration = Duration::from_millis(20);
+
+/// The driver's end of one container's copier.
+pub(super) struct Logs {
+    file: PathBuf,
+    /// The copier's arguments. `None` if the output is not wanted.
+    arguments: Option<[PathBuf; 4]>,
+    keeper: Option<PathBuf>,
+}
+
+impl Logs {
+    /// `keeper` is for [`find_executable`].
+    pub(super) fn of(
+        task: &TaskConfig,
+        endpoint: &Endpoint,
+        container: &str,
+        collect: bool,
+        keeper: Option<PathBuf>,
+    ) -> Self {
+        let nowhere = Path::new("/dev/null");
+        let fifos = [&task.stdout_path, &task.stderr_path];
+        let [stdout, stderr] = fifos.map(|it| std::path::absolute(it).unwrap_or(nowhere.into()));
+        let wanted = collect && (stdout != nowhere || stderr != nowhere);
+        let arguments = [endpoint.to_string().into(), container.into(), stdout, stderr];
+        let name: String = container.chars().filter(char::is_ascii_alphanumeric).collect();
+        let file = task.alloc_dir.join(".docker").join(name);
+        Self { file, arguments: wanted.then_some(arguments), keeper }
+    }
+
+    /// Whether it has been begun and not ended.
+    pub(super) fn exists(&self) -> bool {
+        self.file.exists()
+    }
+
+    pub(super) fn begin(&self) -> io::Result<()> {
+        self.file.parent().map_or(Ok(()), private_dir)?;
+        private_file(&self.file)?;
+        self.revive().map(drop)
+    }
+
+    /// Starts a copier, unless one runs. Gives how far it has come, or `None` if all is copied.
+    pub(super) fn revive(&self) -> io::Result<Option<Position>> {
+        let Some(arguments) = &self.arguments else { return Ok(None) };
+        let file = match File::options().read(true).write(true).open(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        let runs = match file.try_lock() {
+            Ok(()) => false,
+            Err(TryLockError::WouldBlock) => true,
+            Err(TryLockError::Error(cause)) => return Err(cause),
+        };
+        let position = Position::read(&file);
+        if position.done {
+            return Ok(None);
+        }
+        if !runs {
+            self.launch(arguments, file)?;
+        }
+        Ok(Some(position))
+    }
+
+    /// The lock goes to the copier with the file, so there is no moment for a second to start.
+    fn launch(&self, arguments: &[PathBuf], locked: File) -> io::Result<()> {
+        let mut command =
+            Command::new(std::path::absolute(find_executable(self.keeper.as_deref())?)?);
+        command.arg(FLAG).args(arguments).current_dir("/");
+        command.stdin(locked).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = detach(&mut command).spawn()?;
+        // It forks at once, so that nobody here has to reap it later.
+        let status = child.wait()?;
+        if status.success() {
+            return Ok(());
+        }
+        let mut said = String::new();
+        child.stderr.take().map(|from| from.take(1000).read_to_string(&mut said));
+        Err(io::Error::other(format!("hostler-keeper {FLAG} ended with {status}: {}", said.trim())))
+    }
+
+    /// Returns when all of an ended container's output is in the FIFOs.
+    pub(super) fn finish(&self, cancel: &Cancel) -> io::Result<()> {
+        let (mut last, mut since) = (Position::default(), Instant::now());
+        while let Some(position) = self.revive()? {
+            if position != last {
+                (last, since) = (position, Instant::now());
+            }
+            if since.elapsed() > STALL_TIME {
+                return Err(io::Error::other(
+                    "nothing reads the task's FIFOs, or the engine is away",
+                ));
+            }
+            if cancel.wait(LOOK_PERIOD) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the copier, if there still is one.
+    pub(super) fn end(&self) {
+        let _ = fs::remove_file(&self.file);
+    }
+}

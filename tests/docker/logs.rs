@@ -1,0 +1,96 @@
+//! A container's output arrives once and in order.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::lifecycle::{Subject, eventually, wait};
+use crate::rig::{IDLE, Rig, container_id};
+use crate::support::process;
+
+pub fn numbers(range: std::ops::RangeInclusive<u32>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
+
+/// The processes that copy this container's output.
+fn copiers(container: &str) -> Vec<u32> {
+    let copies = |pid: &u32| {
+        let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        line.contains("--docker-logs") && line.contains(container)
+    };
+    process::all().into_iter().filter(copies).collect()
+}
+
+#[test]
+fn output_goes_on_while_no_host_runs() {
+    let mut rig = Rig::new(json!({}));
+    let script = format!("seq 1 5000 >&2; {IDLE}; seq 5001 9000 >&2; printf end");
+    let (mut task, handle) = rig.run(&script, json!({}));
+    let (stored, id) = (handle.stored(), container_id(&handle));
+    rig.stop();
+    task.go();
+    task.expect_stdout("end");
+    eventually("the copier's end", || copiers(&id).is_empty());
+    rig.start();
+    let handle = task.open(&rig.docker(), &stored);
+    assert!(wait(&handle).is_success());
+    task.expect_stderr("9000\n");
+    task.expect_closed();
+    assert_eq!((task.stdout(), task.stderr()), ("ready\nend".into(), numbers(1..=9000)));
+}
+
+#[test]
+fn a_new_copier_goes_on_where_a_killed_one_stopped() {
+    for tty in [false, true] {
+        let mut rig = Rig::new(json!({}));
+        // The engine cuts so long a line into parts that share one stamp.
+        let script = format!("seq 1 99; seq -s ' ' 1 9999; {IDLE}; seq 100 200; printf end");
+        let (mut task, handle) = rig.run(&script, json!({"tty": tty}));
+        let (stored, id) = (handle.stored(), container_id(&handle));
+        task.expect_stdout("ready");
+        let [copier] = copiers(&id)[..] else { panic!("not one copier: {:?}", copiers(&id)) };
+        let waits = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("stat")).unwrap().contains(") S ")
+        };
+        eventually("an idle copier", || {
+            fs::read_dir(format!("/proc/{copier}/task")).unwrap().flatten().all(waits)
+        });
+        process::end(copier, process::start_time(copier).unwrap());
+        task.go();
+        let handle = task.open(&rig.restart(), &stored);
+        assert!(wait(&handle).is_success());
+        task.expect_stdout("end");
+        let long = numbers(1..=9999).trim().replace('\n', " ");
+        let expected = format!("{}{long}\nready\n{}end", numbers(1..=99), numbers(100..=200));
+        assert!(
+            task.stdout() == expected.replace('\n', if tty { "\r\n" } else { "\n" }),
+            "tty {tty}: {}",
+            task.stdout()
+        );
+    }
+}
+
+#[test]
+fn a_task_whose_output_is_not_collected_still_ends() {
+    let unreadable = json!({"logging": {"type": "none"}});
+    for (plugin, options) in
+        [(json!({"disable_log_collection": true}), json!({})), (json!({}), unreadable)]
+    {
+        let rig = Rig::new(plugin);
+        let (task, handle) = rig.run("echo unheard; exit 2", options);
+        assert_eq!(wait(&handle).exit_code, 2);
+        eventually("no copier", || copiers(&container_id(&handle)).is_empty());
+        assert_eq!(task.stdout(), "");
+    }
+}
+
+#[test]
+fn a_copier_ends_with_its_allocations_directory() {
+    let rig = Rig::new(json!({}));
+    let (task, handle) = rig.run(IDLE, json!({}));
+    task.expect_stdout("ready");
+    let id = container_id(&handle);
+    assert_eq!(copiers(&id).len(), 1);
+    fs::remove_dir_all(task.config.alloc_dir.join(".docker")).unwrap();
+    eventually("the copier's end", || copiers(&id).is_empty());
+}

@@ -1,0 +1,20 @@
+//! The `docker` driver, on the machine's engine. The `docker` command is the witness.
+//!
+//! Images are made from `busybox`, and pulled only from a registry that the test runs on loopback.
+//! A test touches no container or image but its own.
+#![cfg(feature = "docker")]
+
+mod containers;
+mod images;
+#[path = "../drivers/lifecycle.rs"]
+mod lifecycle;
+mod logs;
+mod outage;
+mod ownership;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+
+use rig::Rig;
+
+lifecycle::suite!(in_process, Rig::new(serde_json::json!({})));
