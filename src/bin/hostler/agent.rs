@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded, never, select, unbounded};
 use hostler::control::Server;
+use hostler::plugin::Cancel;
 use hostler::{Host, HostBuilder};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
@@ -27,6 +28,9 @@ Example:
   hostler agent --config /etc/hostler.d --data-dir /var/lib/hostler")]
 pub struct Args {}
 
+/// From the signal that ends the agent to its exit. Plugins are killed long before this.
+const ENDING_LIMIT: Duration = Duration::from_secs(50);
+
 enum Ending {
     Stop,
     Detach,
@@ -35,13 +39,17 @@ enum Ending {
 pub fn run(Args {}: Args, common: &Common) -> Outcome {
     // First of all, so that a signal during the start waits in the channel.
     let (sender, signals) = unbounded();
+    let (canceller, ended) = Cancel::new();
+    let mut canceller = Some(canceller);
     signals::catch(&[SIGTERM, SIGINT, SIGHUP, SIGUSR2], move |signal| {
         let _ = sender.send(signal);
+        canceller.take_if(|_| signal != SIGHUP);
     })?;
     let settings = common.settings()?;
     let data_dir = settings.data_dir()?;
+    // Not interrupted: only a host that has started can stop the drivers that it found running.
     let host = settings.builder.start()?;
-    let ending = serve(&host, &data_dir, common, &signals);
+    let ending = serve(&host, &data_dir, common, &signals, &ended);
     match ending {
         Ok(Ending::Stop) => host.shutdown(),
         // An agent that cannot serve is no reason to take down the drivers that it found running.
@@ -55,6 +63,7 @@ fn serve(
     data_dir: &Path,
     common: &Common,
     signals: &Receiver<i32>,
+    ended: &Cancel,
 ) -> Result<Ending, Failure> {
     let server = Server::bind(host, data_dir)?;
     let (sender, mut first_batch) = bounded(1);
@@ -73,7 +82,7 @@ fn serve(
                     let mut pending = signal.into_iter().chain(signals.try_iter());
                     match pending.find(|&signal| signal != SIGHUP) {
                         Some(signal) => break end(signal),
-                        None => reload(host, data_dir, common, ready),
+                        None => reload(host, data_dir, common, ready, ended),
                     }
                 }
             }
@@ -92,6 +101,11 @@ fn announce(host: &Host, data_dir: &Path) {
 
 fn end(signal: i32) -> Ending {
     notify(&[NotifyState::Stopping]);
+    let _ = signals::spawn("ending", || {
+        std::thread::sleep(ENDING_LIMIT);
+        log::error!("the agent has not ended within {ENDING_LIMIT:?}, and exits as it is");
+        std::process::exit(1);
+    });
     if signal == SIGUSR2 {
         log::info!("exiting, and leaving the plugins running for the next agent");
         Ending::Detach
@@ -102,17 +116,19 @@ fn end(signal: i32) -> Ending {
 }
 
 /// To systemd a reload ends with `READY`, so one during the start is not announced.
-fn reload(host: &Host, data_dir: &Path, common: &Common, ready: bool) {
+fn reload(host: &Host, data_dir: &Path, common: &Common, ready: bool, ended: &Cancel) {
     log::info!("reloading");
     if ready {
         let now = NotifyState::monotonic_usec_now();
         notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
     }
-    let status = match reread(data_dir, common).and_then(|builder| Ok(host.reload(builder)?)) {
+    let builder = reread(data_dir, common).map(|builder| builder.interrupt_on(ended.clone()));
+    let status = match builder.and_then(|builder| Ok(host.reload(builder)?)) {
         Ok(()) => {
             log::info!("reloaded");
             ""
         }
+        Err(_) if ended.is_cancelled() => return,
         Err(failure) => {
             let why = match failure {
                 Failure::Config(errors) => hostler::HostError::Config(errors).to_string(),

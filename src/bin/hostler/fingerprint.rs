@@ -38,13 +38,14 @@ fn watch(session: &Session, json: bool) -> Outcome {
     let code = problems.report(Ok(()))?;
     // On a thread of its own, so that a reader that has stalled cannot hold off a signal.
     let ended = session.interrupts.during(move || -> Result<(), Failure> {
-        let mut watch = Watch::new(json);
-        loop {
+        let mut watch = Watch::new(json, false);
+        while !updates.has_ended() {
             match updates.next_within(4 * TICK) {
                 Some(update) => watch.print(&(&update).into())?,
                 None => show::check_reader()?,
             }
         }
+        Ok(())
     });
     match ended.flatten() {
         Ok(()) | Err(Failure::Interrupted(_) | Failure::ClosedPipe) => Ok(code),

@@ -7,15 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
-use hostler::model::format_time;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::show;
 
 /// The target of plugins' output, whose messages are `NAME: TEXT`.
 const OUTPUT: &str = "hostler::output";
-const LINES_KEPT: usize = 10;
-const BYTES_KEPT: usize = 500;
+const LINES_KEPT: usize = 8;
+const BYTES_KEPT: usize = 300;
 
 static LAST_LINES: Mutex<BTreeMap<String, VecDeque<String>>> = Mutex::new(BTreeMap::new());
 static KEEPING: AtomicBool = AtomicBool::new(false);
@@ -56,7 +55,7 @@ pub fn install(level: LevelFilter) {
                 return writeln!(
                     out,
                     "{} {:5} {text}",
-                    format_time(SystemTime::now()),
+                    humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH)),
                     record.level()
                 );
             }

@@ -182,7 +182,8 @@ fn details(entry: &EntryView) -> [String; 2] {
     ]);
     facts.row(["Source", entry.source()]);
     facts.row(["Standing", entry.standing]);
-    facts.row(["Block", &format!("plugin {:?} {{ config {{ ... }} }}", entry.label)]);
+    let block = if entry.kind == "csi" { "csi_plugin" } else { "plugin" };
+    facts.row(["Block", &format!("{block} {:?}", entry.label)]);
     let mut schema = Table::new(["CONFIG", "TYPE", "REQUIRED", "DEFAULT"]);
     for field in &entry.schema {
         let required = if field.required { "yes" } else { "no" };

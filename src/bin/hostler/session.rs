@@ -35,7 +35,7 @@ impl Session {
         let interrupts = Interrupts::catch()?;
         logging::keep_last_lines();
         let progress = Progress::new("starting the plugins");
-        let host = builder.start()?;
+        let host = interrupts.load(builder, HostBuilder::start)?;
         let first = loop {
             interrupts.check()?;
             match host.first_batch_within(TICK) {
@@ -103,8 +103,7 @@ pub fn probe(builder: HostBuilder, common: &Common) -> Result<Catalog, Failure> 
     timing.call = timing.call.min(common.timeout);
     let interrupts = Interrupts::catch()?;
     let _progress = Progress::new("asking the plugins what they are");
-    let catalog = builder.timing(timing).probe()?;
-    interrupts.check().map(|()| catalog)
+    interrupts.load(builder.timing(timing), HostBuilder::probe)
 }
 
 /// The plugins of `catalog` that failed for another reason than the user's config.

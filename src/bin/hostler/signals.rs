@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded, select, unbounded};
+use hostler::plugin::Cancel;
+use hostler::{HostBuilder, HostError};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -12,7 +14,7 @@ use crate::failure::Failure;
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Failure> {
     match std::thread::Builder::new().name(name.into()).spawn(work) {
         Ok(_) => Ok(()),
-        Err(cause) => Err(hostler::HostError::Thread(cause).into()),
+        Err(cause) => Err(HostError::Thread(cause).into()),
     }
 }
 
@@ -50,6 +52,28 @@ impl Interrupts {
         self.0
             .recv_timeout(Duration::ZERO)
             .map_or(Ok(()), |signal| Err(Failure::Interrupted(signal)))
+    }
+
+    /// Starts or probes a host. After a signal it fails, once what it launched has been stopped.
+    pub fn load<T>(
+        &self,
+        builder: HostBuilder,
+        load: impl FnOnce(HostBuilder) -> Result<T, HostError>,
+    ) -> Result<T, Failure> {
+        let (canceller, cancel) = Cancel::new();
+        let (loading, loaded) = Cancel::new();
+        let (sender, caught) = bounded(1);
+        let signals = self.0.clone();
+        spawn("interrupt", move || {
+            select! {
+                recv(signals) -> signal => sender.send(signal.unwrap_or(SIGTERM)).unwrap_or_default(),
+                recv(loaded.channel()) -> _ => {}
+            }
+            drop(canceller);
+        })?;
+        let outcome = load(builder.interrupt_on(cancel));
+        drop(loading);
+        caught.recv().map_or_else(|_| Ok(outcome?), |signal| Err(Failure::Interrupted(signal)))
     }
 
     /// Waits for `work` unless a signal comes first. Then it is left to run until the process ends.

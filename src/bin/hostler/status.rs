@@ -35,7 +35,7 @@ pub fn run(args: Args, common: &Common) -> Outcome {
         }?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut watch = Watch::new(common.json);
+    let mut watch = Watch::new(common.json, true);
     watch.print(&first)?;
     agent.receive_timeout = Some(Duration::from_millis(200));
     loop {

@@ -1,14 +1,14 @@
 //! The node as tables.
 
-use hostler::control::view::{DriverView, EventView, NodeView};
+use hostler::control::view::{CsiView, DriverView, EventView, NodeView};
 
 use super::{Table, printable_lines, sections};
 
 /// `--json` has all that the node keeps.
 const EVENTS_SHOWN: usize = 10;
 
-/// With `errors`, each plugin's last error is spelled out. Without, the caller tells them.
-pub fn node(node: &NodeView, errors: bool) -> String {
+/// With `history`, it has each plugin's last error and the recent events.
+pub fn node(node: &NodeView, history: bool) -> String {
     let mut attributes = Table::new(["ATTRIBUTE", "VALUE"]);
     node.attributes.iter().for_each(|(name, value)| attributes.row([name, value]));
     let mut drivers = Table::new(["DRIVER", "HEALTH", "DESCRIPTION"]);
@@ -21,9 +21,10 @@ pub fn node(node: &NodeView, errors: bool) -> String {
         drivers.render(),
         devices,
         device_attributes,
+        storage(node),
         plugins(node),
-        if errors { last_errors(node) } else { String::new() },
-        if errors { events(node) } else { String::new() },
+        if history { last_errors(node) } else { String::new() },
+        if history { events(node) } else { String::new() },
     ])
 }
 
@@ -52,6 +53,30 @@ fn devices(node: &NodeView) -> [String; 2] {
         }
     }
     [devices.render(), attributes.render()]
+}
+
+/// Each storage plugin's records, with the service that each is of.
+pub(super) fn csi_records(node: &NodeView) -> impl Iterator<Item = (&str, &CsiView)> {
+    let controllers = node.csi_controller_plugins.values().map(|record| ("controller", record));
+    controllers.chain(node.csi_node_plugins.values().map(|record| ("node", record)))
+}
+
+fn storage(node: &NodeView) -> String {
+    let mut table =
+        Table::new(["CSI PLUGIN", "SERVICE", "HEALTH", "PROVIDER", "NODE ID", "DESCRIPTION"]);
+    for (service, it) in csi_records(node) {
+        let provider = format!("{} {}", it.provider, it.provider_version);
+        let node_id = it.node_info.as_ref().map_or("", |info| &info.id);
+        table.row([
+            &it.plugin_id,
+            service,
+            health(it.healthy),
+            provider.trim(),
+            node_id,
+            &it.health_description,
+        ]);
+    }
+    table.render()
 }
 
 fn plugins(node: &NodeView) -> String {
@@ -92,9 +117,10 @@ pub(super) fn seconds(time: &str) -> String {
 
 /// What an event is about, such as `driver docker`.
 pub(super) fn subject(event: &EventView) -> String {
-    match ["driver", "group", "device", "plugin"].map(|name| event.details.get(name)) {
+    match ["driver", "group", "device", "type", "plugin"].map(|name| event.details.get(name)) {
         [Some(driver), ..] => format!("driver {driver}"),
-        [_, Some(group), Some(device), _] => format!("device {group} {device}"),
+        [_, Some(group), Some(device), ..] => format!("device {group} {device}"),
+        [.., Some(service), Some(plugin)] => format!("csi {service} {plugin}"),
         [.., Some(plugin)] => format!("{} plugin {plugin}", event.subsystem.to_lowercase()),
         _ => event.subsystem.to_lowercase(),
     }

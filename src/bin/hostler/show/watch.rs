@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use hostler::control::view::{NodeView, UpdateView};
 use hostler::model::{format_time, printable};
 
-use super::node::{driver_health, health, seconds, subject};
+use super::node::{csi_records, driver_health, health, seconds, subject};
 use crate::failure::Failure;
 
 /// How each thing in a node is, by its subject.
@@ -14,12 +14,14 @@ type Facts = BTreeMap<String, String>;
 
 pub struct Watch {
     json: bool,
+    history: bool,
     shown: Option<Facts>,
 }
 
 impl Watch {
-    pub fn new(json: bool) -> Self {
-        Self { json, shown: None }
+    /// See [`node`](super::node()) for `history`.
+    pub fn new(json: bool, history: bool) -> Self {
+        Self { json, history, shown: None }
     }
 
     /// Prints a line of JSON; or the tables at first, and after that a line for each change.
@@ -30,7 +32,7 @@ impl Watch {
         let now = facts(&update.node);
         let text = match &self.shown {
             Some(before) => changes(before, &now, update),
-            None => super::node(&update.node, true) + "\n",
+            None => super::node(&update.node, self.history) + "\n",
         };
         self.shown = Some(now);
         super::text(&text)
@@ -61,6 +63,12 @@ fn facts(node: &NodeView) -> Facts {
         for (name, value) in &group.attributes {
             facts.insert(format!("group {id} {name}"), value.to_string());
         }
+    }
+    for (service, it) in csi_records(node) {
+        facts.insert(
+            format!("csi {service} {}", it.plugin_id),
+            described(health(it.healthy), &it.health_description),
+        );
     }
     for it in &node.plugins {
         let mut detail = it.pid.map(|pid| format!("pid {pid}")).unwrap_or_default();

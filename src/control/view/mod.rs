@@ -1,7 +1,10 @@
 //! The node as JSON, with the names and shapes of Nomad's node API. These fields are a contract.
 
+mod csi;
+
 use std::collections::BTreeMap;
 
+pub use csi::{CsiNodeView, CsiView, TopologyView};
 use serde::{Deserialize, Serialize};
 
 use crate::Update;
@@ -32,9 +35,9 @@ pub struct NodeView {
     pub drivers: BTreeMap<String, DriverView>,
     pub node_resources: ResourcesView,
     #[serde(rename = "CSIControllerPlugins")]
-    pub csi_controller_plugins: BTreeMap<String, serde_json::Value>,
+    pub csi_controller_plugins: BTreeMap<String, CsiView>,
     #[serde(rename = "CSINodePlugins")]
-    pub csi_node_plugins: BTreeMap<String, serde_json::Value>,
+    pub csi_node_plugins: BTreeMap<String, CsiView>,
     pub events: Vec<EventView>,
     pub plugins: Vec<PluginView>,
 }
@@ -48,8 +51,8 @@ impl From<&Node> for NodeView {
             node_resources: ResourcesView {
                 devices: node.devices().into_iter().map(Into::into).collect(),
             },
-            csi_controller_plugins: BTreeMap::new(),
-            csi_node_plugins: BTreeMap::new(),
+            csi_controller_plugins: csi::records(node.csi_controller_plugins()),
+            csi_node_plugins: csi::records(node.csi_node_plugins()),
             events: node.events().into_iter().map(Into::into).collect(),
             plugins: node.plugins().into_iter().map(Into::into).collect(),
         }
