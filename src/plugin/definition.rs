@@ -1,5 +1,8 @@
 //! A plugin's name, schema and constructor, as one value.
 
+mod mismatch;
+mod probe;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -26,6 +29,7 @@ pub struct Plugin {
     pub(crate) schema: Option<Spec>,
     pub(crate) default_config: Config,
     served_name: Option<String>,
+    mismatches: fn(Option<&Spec>) -> Vec<String>,
     constructor: Arc<Constructor>,
 }
 
@@ -37,13 +41,16 @@ pub(crate) enum Instance {
 }
 
 impl Plugin {
+    /// What starts the warning that `serve` logs for each of [`mismatches`](Self::mismatches).
+    pub(crate) const MISMATCH: &str = "config mismatch: ";
+
     /// A device plugin.
     pub fn device<C: DeserializeOwned, D: DevicePlugin + 'static>(
         name: &str,
         version: &str,
         new: impl Fn(C, &Context) -> Result<D, PluginError> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(PluginKind::Device, name, version, move |config, context| {
+        Self::new::<C>(PluginKind::Device, name, version, move |config, context| {
             Ok(Instance::Device(Arc::new(new(decode(config)?, context)?)))
         })
     }
@@ -54,12 +61,12 @@ impl Plugin {
         version: &str,
         new: impl Fn(C, &Context) -> Result<D, PluginError> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(PluginKind::Driver, name, version, move |config, context| {
+        Self::new::<C>(PluginKind::Driver, name, version, move |config, context| {
             Ok(Instance::Driver(Arc::new(new(decode(config)?, context)?)))
         })
     }
 
-    fn new(
+    fn new<C: DeserializeOwned>(
         kind: PluginKind,
         name: &str,
         version: &str,
@@ -71,6 +78,7 @@ impl Plugin {
             schema: None,
             default_config: Config::default(),
             served_name: None,
+            mismatches: mismatch::between::<C>,
             constructor: Arc::new(constructor),
         }
     }
@@ -111,6 +119,14 @@ impl Plugin {
     /// Its name, type and versions.
     pub fn info(&self) -> &PluginInfo {
         &self.info
+    }
+
+    /// Where its schema and its config struct disagree: see [`Spec::mismatches`].
+    ///
+    /// When [`serve`](crate::serve) is given a config, it logs each as a warning that starts with
+    /// `config mismatch: `.
+    pub fn mismatches(&self) -> Vec<String> {
+        (self.mismatches)(self.schema.as_ref())
     }
 
     /// Constructs it from a config in msgpack. A panic is an error.

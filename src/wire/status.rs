@@ -86,7 +86,9 @@ pub(super) fn from_text(text: &str) -> PluginError {
         _ if text.contains(TASK_NOT_FOUND) => ErrorKind::TaskNotFound,
         _ if NOT_SUPPORTED.iter().any(|known| text.contains(known)) => ErrorKind::NotSupported,
         // What a driver that is shutting down says to those who wait. Its tasks go on.
-        "channel closed" => ErrorKind::Unavailable,
+        "channel closed" | "context canceled" => ErrorKind::Unavailable,
+        // The plugin has seen the call's deadline pass before we have.
+        "context deadline exceeded" => ErrorKind::TimedOut,
         _ => ErrorKind::Other,
     };
     PluginError::new(kind, shorten(text, MAX_MESSAGE))

@@ -38,6 +38,9 @@ impl Served {
         if lock(&self.configured).as_ref().is_some_and(|now| now.request == request) {
             return Ok(());
         }
+        for mismatch in self.plugin.mismatches() {
+            log::warn!("{}{mismatch}", Plugin::MISMATCH);
+        }
         let mut context = self.context.clone();
         convert::base::read_context(&request.nomad_config, &mut context);
         let instance = self.plugin.construct(&request.msgpack_config, &context)?;

@@ -13,6 +13,9 @@ use crate::wire::proto::driver as pb;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// For one sample. Some drivers let an interval pass before the first.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+/// What a destroy by force gets beyond the usual deadline. Podman's driver first gives the
+/// container a minute to stop.
+const FORCE_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct RemoteTask {
     connection: Connection,
@@ -36,7 +39,8 @@ impl RemoteTask {
 
 pub(super) fn destroy(connection: &Connection, id: &str, force: bool) -> Result<(), PluginError> {
     let request = pb::DestroyTaskRequest { task_id: id.into(), force, ..Default::default() };
-    connection.call(method::DESTROY_TASK, &request, |_| Ok(())).wait()
+    let deadline = connection.deadline_after(if force { FORCE_TIME } else { Duration::ZERO });
+    connection.call_within(deadline, method::DESTROY_TASK, &request, |_| Ok(())).wait()
 }
 
 impl TaskHandle for RemoteTask {
