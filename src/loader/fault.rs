@@ -41,6 +41,8 @@ pub(crate) enum Fault {
     Exited(Option<ExitStatus>),
     #[error("it did not answer a health check within {0:?}")]
     Unresponsive(Duration),
+    #[error("it has not returned from a call within {0:?}")]
+    Stuck(Duration),
     #[error("{call} failed: {source}")]
     Call { call: &'static str, source: PluginError },
     /// What it says about itself cannot be used.
@@ -81,6 +83,11 @@ impl Fault {
     /// Makes the fault of a failed call.
     pub(crate) fn call(call: &'static str) -> impl Fn(PluginError) -> Self {
         move |source| Self::Call { call, source }
+    }
+
+    /// The health description of all that the plugin has reported. Each device gets a copy.
+    pub(crate) fn description(&self) -> String {
+        format!("plugin failed: {}", crate::model::shorten(&self.to_string(), 400))
     }
 
     /// Whether launching it again cannot help until someone changes something.

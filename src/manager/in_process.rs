@@ -10,16 +10,18 @@ use super::backoff::Backoff;
 use super::external::fingerprint_fault;
 use super::registry::{Calls, Service};
 use super::reporter::Reporter;
-use crate::loader::{Fault, Local, Timing};
+use super::watchdog::Watchdog;
+use crate::loader::{Fault, Loader, Local, Timing};
 use crate::model::Reported;
 use crate::plugin::{GuardedDriver, Instance, PluginError, Refresh, Schedule, checked_groups};
 
 /// Runs until the plugin fails, or the instance is interrupted.
 pub(super) fn run(
     local: &Local,
-    timing: &Timing,
+    loader: &Loader,
     reporter: &mut Reporter,
 ) -> Result<Infallible, Fault> {
+    let timing = &loader.timing;
     let Local { instance, guard, .. } = local;
     let mut schedule =
         Schedule::new(guard.call(|| Ok(refresh(instance))).map_err(fingerprint_fault)?);
@@ -27,6 +29,7 @@ pub(super) fn run(
     // A plugin that keeps no context emits no events.
     let mut events = local.events.clone();
     reporter.serve(Service { calls: calls(local), process: None });
+    let watchdog = Watchdog::new(loader, reporter);
     loop {
         select! {
             recv(reporter.stop.channel()) -> _ => return Err(Fault::Interrupted),
@@ -34,12 +37,14 @@ pub(super) fn run(
             recv(guard.crashed()) -> panic => panic.map_or(Ok(()), Err).map_err(Fault::call("a call"))?,
             recv(schedule.bell) -> ring => schedule.rang(ring),
             recv(schedule.timer) -> _ => {
-                reporter.report([guard.call(|| fingerprint(instance)).map_err(fingerprint_fault)?]);
+                let report = watchdog.time(reporter, || guard.call(|| fingerprint(instance)))?;
+                reporter.report([report.map_err(fingerprint_fault)?]);
                 schedule.rewind();
                 stats_due.get_or_insert_with(|| after(Duration::ZERO));
             }
             recv(stats_due.clone().unwrap_or_else(never)) -> _ => {
-                stats_due = Some(take_stats(local, timing, &mut backoff, reporter));
+                let take = || take_stats(local, timing, &mut backoff, reporter);
+                stats_due = Some(watchdog.time(reporter, take)?);
             }
             recv(events) -> event => match event {
                 Ok(event) => reporter.task_event(&event),

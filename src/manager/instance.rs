@@ -99,9 +99,7 @@ impl Instance {
             ),
             #[cfg(feature = "csi")]
             Link::Csi(link) => super::csi::run(link, &self.loader.timing, &mut self.reporter),
-            Link::InProcess(local) => {
-                in_process::run(local, &self.loader.timing, &mut self.reporter)
-            }
+            Link::InProcess(local) => in_process::run(local, &self.loader, &mut self.reporter),
         });
         self.reporter.withdraw();
         if self.reporter.stop.is_cancelled() {

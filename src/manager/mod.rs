@@ -10,6 +10,7 @@ mod in_process;
 mod instance;
 mod registry;
 mod reporter;
+mod watchdog;
 
 pub use error::DispenseError;
 pub(crate) use fleet::{Ending, Fleet, Patience};

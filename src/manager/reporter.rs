@@ -85,7 +85,7 @@ impl Reporter {
             return self.send_status([Change::Report(Reported::Nothing)]);
         }
         self.status.last_error = Some(failure.to_string());
-        let why = format!("plugin failed: {}", shorten(&failure.fault.to_string(), 400));
+        let why = failure.fault.description();
         let news = !std::mem::replace(&mut self.down, true);
         let first: Vec<_> = self.blank.drain(..).map(|record| record.failed(&why)).collect();
         let change = if first.is_empty() {

@@ -59,7 +59,7 @@ struct Table {
 }
 
 struct Watched {
-    process: Arc<Process>,
+    process: Option<Arc<Process>>,
     running: Option<Sender<()>>,
     files: Vec<PathBuf>,
     drain: Drain,
@@ -92,19 +92,29 @@ impl Watcher {
         files: Vec<PathBuf>,
         drain: Drain,
     ) -> io::Result<Watch> {
+        let watch = self.add(Some(process.clone()), files, drain);
+        if let Some(pidfd) = process.pidfd() {
+            let once = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
+            epoll::add(&self.shared.epoll, pidfd, epoll::EventData::new_u64(watch.key), once)?;
+        }
+        Ok(watch)
+    }
+
+    /// Calls `tick` now, and then as often as it says.
+    pub(crate) fn repeat(&self, tick: Drain) -> Watch {
+        self.add(None, Vec::new(), tick)
+    }
+
+    fn add(&self, process: Option<Arc<Process>>, files: Vec<PathBuf>, drain: Drain) -> Watch {
         let (running, exited) = bounded(0);
         let mut table = lock(&self.shared.table);
         table.issued += 1;
         let key = table.issued;
-        if let Some(pidfd) = process.pidfd() {
-            let once = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
-            epoll::add(&self.shared.epoll, pidfd, epoll::EventData::new_u64(key), once)?;
-        }
         table.watched.insert(key, Watched { process, running: Some(running), files, drain });
         table.due.insert(key, Instant::now());
         drop(table);
         self.shared.wake();
-        Ok(Watch { shared: self.shared.clone(), key, exited })
+        Watch { shared: self.shared.clone(), key, exited }
     }
 }
 
@@ -129,7 +139,7 @@ impl Drop for Watch {
             *key != self.key
         });
         if let Some(pidfd) =
-            table.watched.remove(&self.key).as_ref().and_then(|it| it.process.pidfd())
+            table.watched.remove(&self.key).as_ref().and_then(|it| it.process.as_ref()?.pidfd())
         {
             let _ = epoll::delete(&self.shared.epoll, pidfd);
         }
@@ -194,8 +204,9 @@ impl Shared {
         let again = drain().or_else(|| if self.arm(key) { drain() } else { Some(LOOK_PERIOD) });
         let mut table = lock(&self.table);
         let Some(watched) = table.watched.get_mut(&key) else { return };
-        watched.running.take_if(|_| watched.process.has_exited());
-        let blind = watched.running.is_some() && watched.process.pidfd().is_none();
+        let process = watched.process.as_ref();
+        watched.running.take_if(|_| process.is_some_and(|it| it.has_exited()));
+        let blind = watched.running.is_some() && process.is_some_and(|it| it.pidfd().is_none());
         if let Some(pause) = again.or(blind.then_some(LOOK_PERIOD)) {
             table.due.insert(key, Instant::now() + pause);
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use hostler::model::{Device, DeviceGroup, DriverFingerprint, PluginState, Reservation, TaskEvent};
@@ -110,4 +111,36 @@ fn a_driver_emits_events_and_is_out_of_reach_once_its_host_has_gone() {
     drop(host);
     assert_contains(driver.fingerprint().unwrap_err(), &["stopped"]);
     assert_eq!(updates.by_ref().count(), 1);
+}
+
+#[test]
+fn a_plugin_that_does_not_return_turns_unhealthy_and_starts_afresh_when_it_does() {
+    /// Each fingerprint takes one turn from the channel.
+    struct Slow(Receiver<()>);
+    impl Driver for Slow {
+        fn fingerprint(&self) -> Result<DriverFingerprint, PluginError> {
+            let _ = self.0.recv();
+            Ok(DriverFingerprint::healthy())
+        }
+
+        fn refresh(&self) -> Refresh {
+            Refresh::every(Duration::from_millis(10))
+        }
+    }
+    let sandbox = Sandbox::new();
+    let (turns, taken) = crossbeam_channel::unbounded();
+    turns.send(()).unwrap();
+    let mut timing = timing();
+    (timing.call, timing.health_interval) = (Duration::from_secs(1), Duration::from_millis(10));
+    let slow = Plugin::driver("slow", "1.0.0", move |(), _| Ok(Slow(taken.clone())));
+    let host = start(builder(&sandbox).plugin(slow).timing(timing));
+
+    node_where(&host, "the driver unhealthy", |node| !node.driver("slow").unwrap().healthy);
+    drop(turns);
+    let node = node_where(&host, "the driver healthy", |node| node.driver("slow").unwrap().healthy);
+    assert_eq!(
+        messages(&node),
+        ["plugin failed: it has not returned from a call within 1s", "Healthy"]
+    );
+    assert_eq!(status(&node, "slow").restarts, 1);
 }

@@ -45,6 +45,10 @@ pub(super) fn parse(
 
 impl Document {
     pub(super) fn parse(source: &Arc<Source>) -> Parsed<Self> {
+        crate::schema::eval::check_keys(&source.text).map_err(|failure| {
+            let place = Place::new(source, failure.span.clone().unwrap_or_default());
+            failure.at(&place)
+        })?;
         let body = hcl::edit::parser::parse_body(&source.text).map_err(|error| {
             let at = error.location().offset();
             let fault = Place::new(source, at..at + 1).error(error.message());

@@ -3,6 +3,7 @@
 //! The HCL crate parses them. Its own evaluator is not used: it panics on `1 % 0` and on overflow,
 //! and nothing stops three nested `for`s, all of which a plugin's schema may hold.
 
+mod keys;
 mod operators;
 mod scope;
 mod template;
@@ -15,6 +16,8 @@ use hcl::edit::{Decorated, Ident};
 
 pub(crate) use self::scope::{Budget, Failure, Scope, Step};
 use super::functions::{Function, MANY};
+pub(crate) use keys::check_keys;
+
 use super::suggest;
 use super::value::{Number, Value};
 

@@ -12,6 +12,7 @@ impl Evaluator<'_> {
             return Ok(Value::String(text.to_owned()));
         };
         self.budget.spend_on_source(&text[first..])?;
+        super::check_keys(text)?;
         let template = hcl::edit::parser::parse_template(text).map_err(|error| {
             Failure::from(format!("invalid template: {}", error.message()))
                 .with_help("write `$${` for a literal `${`, and `%%{` for `%{`")
