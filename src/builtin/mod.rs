@@ -12,6 +12,9 @@ mod rkt;
 #[cfg(any(feature = "qemu", feature = "rkt"))]
 mod runtime;
 
+#[cfg(feature = "docker")]
+#[doc(hidden)]
+pub use docker::copy_docker_logs;
 pub use fs_device::FsConfig;
 
 use crate::plugin::Plugin;
