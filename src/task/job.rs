@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::CsiKind;
 use crate::schema::Config;
 
 /// Groups of tasks to run.
@@ -295,8 +296,9 @@ impl Default for LogPolicy {
 pub struct TaskCsiPlugin {
     /// The key of its records in the node.
     pub id: String,
-    /// `node`, `controller` or `monolith`.
-    pub kind: String,
+    /// Its `type`.
+    #[serde(with = "csi_kind")]
+    pub kind: CsiKind,
     /// Where the task sees the directory of its `csi.sock`. The default is `/csi`.
     pub mount_dir: String,
     /// How long it has to become healthy. The default is 30 s.
@@ -305,12 +307,28 @@ pub struct TaskCsiPlugin {
 
 impl TaskCsiPlugin {
     /// A plugin with Nomad's defaults.
-    pub fn new(id: impl Into<String>, kind: impl Into<String>) -> Self {
+    pub fn new(id: impl Into<String>, kind: CsiKind) -> Self {
         Self {
             id: id.into(),
-            kind: kind.into(),
+            kind,
             mount_dir: "/csi".into(),
             health_timeout: Duration::from_secs(30),
         }
+    }
+}
+
+/// A storage plugin's type is stored as its name.
+mod csi_kind {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use super::CsiKind;
+
+    pub(super) fn serialize<S: Serializer>(kind: &CsiKind, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(kind.name())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<CsiKind, D::Error> {
+        let name = String::deserialize(from)?;
+        CsiKind::from_name(&name).ok_or_else(|| Error::custom(format!("no CSI type is {name:?}")))
     }
 }

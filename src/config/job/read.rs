@@ -337,10 +337,9 @@ fn logs(block: Section<'_>) -> Parsed<LogPolicy> {
 fn csi_plugin(block: Section<'_>) -> Parsed<TaskCsiPlugin> {
     let id = block.text("id")?.ok_or_else(|| block.missing("id"))?;
     check_name(&id).map_err(|problem| block.error("id", problem))?;
-    let mut plugin = TaskCsiPlugin::new(
-        id,
-        block.one_of("type", csi::TYPES)?.ok_or_else(|| block.missing("type"))?,
-    );
+    let kind = block.one_of("type", csi::TYPES)?;
+    let kind = kind.as_deref().and_then(crate::model::CsiKind::from_name);
+    let mut plugin = TaskCsiPlugin::new(id, kind.ok_or_else(|| block.missing("type"))?);
     plugin.mount_dir = block.text("mount_dir")?.unwrap_or(plugin.mount_dir);
     if !plugin.mount_dir.starts_with('/') || plugin.mount_dir.split('/').any(|part| part == "..") {
         return Err(block.error("mount_dir", "expected an absolute path with no `..` in it"));
