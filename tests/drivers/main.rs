@@ -4,6 +4,8 @@
 mod builtin;
 mod exec;
 mod hosts;
+#[path = "../support/jar.rs"]
+mod jar;
 mod java;
 mod keeper;
 mod lifecycle;
