@@ -73,11 +73,27 @@ pub struct Promises {
     pub stats: bool,
     /// If it claims exec, it has streaming exec too.
     pub streaming_exec: bool,
+    /// Each of the task's streams reaches its own FIFO, as it was written.
+    pub plain_output: bool,
+    /// A task that was stopped has its true exit code.
+    pub exit_code_after_stop: bool,
+    /// So has one that ended while no driver ran.
+    pub keeps_unseen_exit: bool,
+    /// A streamed command sees the end of its standard input.
+    pub closes_stdin: bool,
 }
 
 impl Default for Promises {
     fn default() -> Self {
-        Self { is_the_task: true, stats: true, streaming_exec: true }
+        Self {
+            is_the_task: true,
+            stats: true,
+            streaming_exec: true,
+            plain_output: true,
+            exit_code_after_stop: true,
+            keeps_unseen_exit: true,
+            closes_stdin: true,
+        }
     }
 }
 
@@ -148,8 +164,12 @@ pub fn runs_to_its_end(subject: &mut dyn Subject) {
     task.expect_stdout("out-42");
     if subject.promises().is_the_task {
         assert_eq!((exit.exit_code, exit.signal, exit.oom_killed), (3, 0, false), "{exit:?}");
-        task.expect_stderr(&task.config.env["GREETING"]);
-        assert_eq!(task.stdout().trim(), "out-42");
+        if subject.promises().plain_output {
+            task.expect_stderr(&task.config.env["GREETING"]);
+            assert_eq!(task.stdout().trim(), "out-42");
+        } else {
+            task.expect_stdout(&task.config.env["GREETING"]);
+        }
     }
     assert_eq!(handle.wait(&Cancel::never()).unwrap().exit_code, exit.exit_code);
     let status = handle.inspect().unwrap();
@@ -173,7 +193,7 @@ pub fn stops_on_its_signal(subject: &mut dyn Subject) {
     handle.kill(Some("SIGTERM"), DEADLINE, &Cancel::never()).unwrap();
     let exit = wait(&handle);
     if subject.promises().is_the_task {
-        assert_eq!(exit.exit_code, 7, "{exit:?}");
+        assert!(exit.exit_code == 7 || !subject.promises().exit_code_after_stop, "{exit:?}");
         task.expect_stdout("stopping");
     }
     handle.destroy(false).unwrap();
@@ -188,7 +208,8 @@ pub fn is_killed_after_the_timeout(subject: &mut dyn Subject) {
     let exit = wait(&handle);
     if subject.promises().is_the_task {
         assert!(started.elapsed() >= timeout, "it was not given its time");
-        assert!(exit.exit_code == 137 || exit.signal == 9, "{exit:?}");
+        let killed = exit.exit_code == 137 || exit.signal == 9;
+        assert!(killed || !subject.promises().exit_code_after_stop, "{exit:?}");
     }
     handle.destroy(false).unwrap();
 }
@@ -271,7 +292,9 @@ pub fn streams_commands(subject: &mut dyn Subject) {
         return drop(handle.exec_streaming(session, &Cancel::never()).unwrap_err());
     }
     let input = vec![ExecInput::Stdin(b"one\ntwo\n".into()), ExecInput::CloseStdin];
-    let (stdout, stderr, exit) = stream(&handle, "cat; echo err >&2; exit 5", false, input);
+    let copy = if subject.promises().closes_stdin { "cat" } else { "head -n 2" };
+    let script = format!("{copy}; echo err >&2; exit 5");
+    let (stdout, stderr, exit) = stream(&handle, &script, false, input);
     assert_eq!((stdout.as_str(), stderr.as_str(), exit.exit_code), ("one\ntwo\n", "err\n", 5));
 
     let script = r#"read line; [ -t 0 ] && [ -t 1 ] || exit 1
@@ -344,6 +367,10 @@ pub fn keeps_an_exit_that_nobody_saw(subject: &mut dyn Subject) {
         task.expect_stdout("last-words");
     }
     let handle = task.open(&driver, &stored);
+    if !subject.promises().keeps_unseen_exit {
+        eventually("the task's end", || state(&handle) == TaskState::Exited);
+        return handle.destroy(false).unwrap();
+    }
     let exit = wait(&handle);
     assert!(if is_the_task { exit.exit_code == 11 } else { !exit.is_success() }, "{exit:?}");
     handle.destroy(false).unwrap();
