@@ -7,13 +7,11 @@ use super::isolation::Isolator;
 use super::raw_exec::CommandLine;
 use crate::model::{Capabilities, DriverFingerprint, StoredHandle, TaskConfig};
 use crate::plugin::{Cancel, Driver, Plugin, PluginError, Started, TaskContext, TaskHandle};
-use crate::schema::{Spec, Type};
+use crate::schema::Spec;
 
 pub(super) fn plugin() -> Plugin {
-    let mut schema = Isolator::plugin_schema();
-    schema.push(("no_pivot_root", Spec::attr(Type::Bool).default(false)));
     Plugin::driver("exec", VERSION, |config, context| Isolator::new(config, context).map(Exec))
-        .schema(Spec::object(schema))
+        .schema(Spec::object(Isolator::plugin_schema()))
 }
 
 struct Exec(Isolator);

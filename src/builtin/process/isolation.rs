@@ -69,7 +69,12 @@ impl Isolator {
     pub(super) fn plugin_schema() -> Vec<(&'static str, Spec)> {
         let mode = || Spec::attr(Type::String).default("private");
         let caps = Spec::attr(Type::list(Type::String)).default(DEFAULT_CAPS);
-        vec![("default_pid_mode", mode()), ("default_ipc_mode", mode()), ("allow_caps", caps)]
+        vec![
+            ("default_pid_mode", mode()),
+            ("default_ipc_mode", mode()),
+            ("allow_caps", caps),
+            ("no_pivot_root", Spec::attr(Type::Bool).default(false)),
+        ]
     }
 
     /// A task's schema: the driver's `own` keys, and those for isolation.

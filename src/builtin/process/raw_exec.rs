@@ -14,6 +14,8 @@ use crate::schema::{Spec, Type};
 #[serde(default)]
 struct Config {
     enabled: bool,
+    #[serde(rename = "no_cgroups")]
+    _no_cgroups: serde::de::IgnoredAny,
 }
 
 /// A task's `command` and `args`.
@@ -44,7 +46,7 @@ impl CommandLine {
 
 pub(super) fn plugin() -> Plugin {
     let off = || Spec::attr(Type::Bool).default(false);
-    Plugin::driver("raw_exec", VERSION, |Config { enabled }, context| {
+    Plugin::driver("raw_exec", VERSION, |Config { enabled, .. }, context| {
         Ok(RawExec { enabled, supervisor: Supervisor::new(context) })
     })
     .schema(Spec::object([("enabled", off()), ("no_cgroups", off())]))
