@@ -19,6 +19,8 @@ const RECENT_BYTES: usize = 300;
 const BLOCK: usize = 4096;
 /// One turn of the shared thread reads no more blocks than this from a file.
 const BLOCKS_A_TURN: usize = 16;
+/// Unread output beyond this is dropped at any rate, for a host too busy to keep up.
+const MAX_BACKLOG: u64 = 16 << 20;
 /// How long a plugin that is over its rate goes unread.
 const PAUSE: Duration = Duration::from_millis(100);
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
@@ -102,10 +104,8 @@ impl Output {
                 blocks += if self.sink.is_over() { BLOCKS_A_TURN / 2 } else { 1 };
             }
             // What it may not log is freed unread, but for its last lines, which an error quotes.
-            if self.sink.is_over()
-                && lines.handshake.is_none()
-                && file.skip_to_last(BLOCK as u64) > 0
-            {
+            let keep = if self.sink.is_over() { BLOCK as u64 } else { MAX_BACKLOG };
+            if blocks > 0 && lines.handshake.is_none() && file.skip_to_last(keep) > 0 {
                 lines.partial.clear();
                 lines.skipping = true;
                 self.sink.warn();
