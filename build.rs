@@ -2,6 +2,7 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
+use protobuf::{Message, descriptor::FileDescriptorSet};
 use protobuf_codegen::{Codegen, Customize};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -17,6 +18,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let out = PathBuf::from(env::var("OUT_DIR")?).join("proto");
     fs::create_dir_all(&out)?;
+    // For `hostler check --trace`, which names the fields of any message.
+    let mut parser = protobuf_parse::Parser::new();
+    let file =
+        parser.pure().include("proto").inputs(&inputs).parse_and_typecheck()?.file_descriptors;
+    let descriptors = FileDescriptorSet { file, ..Default::default() }.write_to_bytes()?;
+    fs::write(out.with_file_name("descriptors.bin"), descriptors)?;
+
     Codegen::new()
         .pure()
         .include("proto")

@@ -240,7 +240,7 @@ impl HostBuilder {
         self.data_dir.as_deref().filter(|_| !self.stateless)
     }
 
-    pub(super) fn loader(&self, data_dir: Option<&DataDir>) -> Result<Loader, HostError> {
+    pub(crate) fn loader(&self, data_dir: Option<&DataDir>) -> Result<Loader, HostError> {
         let data_dir = data_dir.map(DataDir::path);
         let own_store = self.store.clone().filter(|_| !self.stateless);
         let durable = own_store.is_some() || data_dir.is_some();

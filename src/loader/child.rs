@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, RecvError, Sender, after, bounded, never, sele
 use rustix::process::Signal;
 
 use super::candidate::Stamp;
-use super::output::Output;
+use super::output::{Listener, Output};
 use super::{Executable, Failure, Fault, LaunchDir, Loader, PluginRecord, trust};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
 use crate::store::{Record, StoreError};
@@ -47,7 +47,7 @@ pub(crate) struct Child {
 
 impl Child {
     /// Runs the executable, and connects once it has handshaken.
-    pub(super) fn launch(
+    pub(crate) fn launch(
         loader: &Arc<Loader>,
         label: &str,
         executable: &Executable,
@@ -67,7 +67,7 @@ impl Child {
 
     /// Runs the executable as `prepare` sets it up for its launch's directory. With no one to
     /// wait for a `handshake`, it is no go-plugin, and is stopped by a signal.
-    pub(super) fn spawn(
+    pub(crate) fn spawn(
         loader: &Arc<Loader>,
         label: &str,
         executable: &Executable,
@@ -170,10 +170,25 @@ impl Child {
         Err(cut_short)
     }
 
-    fn connect(&mut self, address: &Address) -> Connection {
+    pub(crate) fn connect(&mut self, address: &Address) -> Connection {
         let connection = self.loader.connector.connect(address);
         self.stdio = Some(connection.stdio());
         self.connection.insert(connection).clone()
+    }
+
+    /// Lets go of its connection. Until the next one, it can only be killed.
+    pub(crate) fn hang_up(&mut self) {
+        (self.connection, self.stdio) = (None, None);
+    }
+
+    /// Gives `listener` each line of its output from now on.
+    pub(crate) fn listen(&self, listener: Listener) {
+        lock(&self.output).listen(listener);
+    }
+
+    /// Reads all that it has written, and gives the last lines.
+    pub(crate) fn last_lines(&self) -> Vec<String> {
+        lock(&self.output).flush()
     }
 
     /// Gives its output the name that it has reported.

@@ -25,6 +25,8 @@ const MAX_BACKLOG: u64 = 16 << 20;
 const PAUSE: Duration = Duration::from_millis(100);
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
+pub(super) type Listener = Box<dyn Fn(&str) + Send>;
+
 pub(super) struct Output {
     /// Stdout's, then stderr's.
     files: [(Tail, Lines); 2],
@@ -55,6 +57,7 @@ struct Sink {
     recent: VecDeque<String>,
     /// A panic's first line says most, and its stack pushes that out of `recent`.
     panic: Option<String>,
+    listener: Option<Listener>,
 }
 
 impl Output {
@@ -82,8 +85,13 @@ impl Output {
                 warned: None,
                 recent: VecDeque::new(),
                 panic: None,
+                listener: None,
             },
         })
+    }
+
+    pub(super) fn listen(&mut self, listener: Listener) {
+        self.sink.listener = Some(listener);
     }
 
     pub(super) fn rename(&mut self, name: &str) {
@@ -199,6 +207,7 @@ impl Sink {
             self.warn();
         } else {
             self.spend(1.0);
+            self.listener.iter().for_each(|listener| listener(&text));
             log::log!(target: "hostler::output", level, "{}: {text}", self.name);
         }
         if text.is_empty() {

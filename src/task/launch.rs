@@ -244,7 +244,7 @@ fn prepare(runner: &Runner, slot: &Slot, capabilities: &Capabilities) -> Result<
     let is_external = || {
         let (plugins, _) = runner.host.registry.catalog();
         let catalog = crate::loader::Catalog { plugins, ..Default::default() };
-        catalog.get(PluginKind::Driver, &task.driver).is_some_and(|entry| entry.path.is_some())
+        catalog.get(PluginKind::Driver, &task.driver).is_none_or(|entry| entry.path.is_some())
     };
     if is_root && matches!(isolation, FsIsolation::Chroot | FsIsolation::Unveil) && is_external() {
         if isolation == FsIsolation::Chroot {

@@ -37,6 +37,7 @@ mod restart;
 mod runner;
 mod slot;
 mod tasks;
+mod trial;
 mod worker;
 
 pub use error::TaskError;
@@ -46,3 +47,4 @@ pub use job::*;
 pub use logs::{LogStream, Logs};
 pub(crate) use runner::Surroundings;
 pub use tasks::Tasks;
+pub(crate) use trial::Trial;

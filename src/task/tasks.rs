@@ -19,7 +19,7 @@ const MOST_TASKS: usize = 10_000;
 
 /// A host's tasks. It may be cloned and sent to other threads.
 #[derive(Clone)]
-pub struct Tasks(Arc<Runner>);
+pub struct Tasks(pub(super) Arc<Runner>);
 
 impl Tasks {
     pub(crate) fn start(host: Surroundings) -> Result<Self, TaskError> {
@@ -142,7 +142,7 @@ impl Tasks {
     }
 
     /// The records of `job`'s tasks, with ports and devices that no unfinished task has.
-    fn place(&self, job: &Job, node: &Node) -> Result<Vec<TaskRecord>, TaskError> {
+    pub(super) fn place(&self, job: &Job, node: &Node) -> Result<Vec<TaskRecord>, TaskError> {
         let (mut count, mut taken_ports, mut taken_devices) = (0, BTreeSet::new(), BTreeSet::new());
         for slot in self.0.slots() {
             slot.read(|record| {

@@ -14,3 +14,5 @@ pub(crate) mod hclog;
 mod proto;
 pub(crate) mod server;
 mod status;
+#[cfg(feature = "host")]
+pub(crate) mod tap;

@@ -42,6 +42,16 @@ impl Connection {
         self.call(codec::SET_CONFIG, &request, |_| Ok(()))
     }
 
+    /// `SetConfig` as Nomad's loader sends it to validate a config: with nothing about the agent.
+    pub(crate) fn try_config(&self, msgpack: Vec<u8>, api_version: &str) -> Pending<()> {
+        let request = base::SetConfigRequest {
+            msgpack_config: msgpack,
+            plugin_api_version: api_version.to_owned(),
+            ..Default::default()
+        };
+        self.call(codec::SET_CONFIG, &request, |_| Ok(()))
+    }
+
     /// go-plugin always says SERVING, so all that counts is that an answer comes.
     pub(crate) fn health(&self, timeout: Duration) -> Pending<()> {
         let request = health::HealthCheckRequest { service: "plugin".into(), ..Default::default() };

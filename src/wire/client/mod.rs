@@ -23,6 +23,7 @@ pub(crate) use stream::{Pending, Received, Stream};
 use super::codec::{encode, method};
 use super::handshake::Address;
 use super::status::from_grpc;
+use super::tap::{CallTap, Seen, Tap};
 use crate::plugin::PluginError;
 
 /// Longer than anything waits, and short enough for every clock that it is added to.
@@ -36,11 +37,19 @@ pub(crate) struct Connector {
     max_message: usize,
     call_timeout: Duration,
     schema_depth: usize,
+    /// Sees every call of the connections made from now on.
+    pub(crate) tap: Option<Tap>,
 }
 
 impl Connector {
     pub(crate) fn new(max_message: usize, call_timeout: Duration) -> Self {
-        Self { environment: OnceLock::new(), max_message, call_timeout, schema_depth: 32 }
+        Self {
+            environment: OnceLock::new(),
+            max_message,
+            call_timeout,
+            schema_depth: 32,
+            tap: None,
+        }
     }
 
     /// Sets how deep a driver's task schema may be.
@@ -66,6 +75,7 @@ impl Connector {
             client: Client::new(channel),
             timeout: self.call_timeout,
             schema_depth: self.schema_depth,
+            tap: self.tap.clone(),
         }
     }
 }
@@ -76,6 +86,7 @@ pub(crate) struct Connection {
     client: Client,
     timeout: Duration,
     pub(super) schema_depth: usize,
+    tap: Option<Tap>,
 }
 
 /// Reads a reply's bytes.
@@ -119,7 +130,8 @@ impl Connection {
             self.client.duplex_streaming(&method(path, MethodType::Duplex), CallOption::default());
         let (sink, source) = call.map_err(from_grpc)?;
         let replies = read_ahead::start(&self.client, Ok(source), Replies::Many);
-        Ok((Requests::new(sink), Stream::new(replies, parse)))
+        let tap = CallTap(self.tap.clone(), path);
+        Ok((Requests::new(sink, tap.clone()), Stream::new(replies, parse, tap)))
     }
 
     /// Starts a call that has a stream of replies.
@@ -152,7 +164,9 @@ impl Connection {
         parse: Parse<T>,
     ) -> Stream<T> {
         let method = method(path, MethodType::ServerStreaming);
-        let call = self.client.server_streaming(&method, &encode(request), option);
-        Stream::new(read_ahead::start(&self.client, call.map_err(from_grpc), replies), parse)
+        let (request, tap) = (encode(request), CallTap(self.tap.clone(), path));
+        tap.see(Seen::Request(&request));
+        let call = self.client.server_streaming(&method, &request, option);
+        Stream::new(read_ahead::start(&self.client, call.map_err(from_grpc), replies), parse, tap)
     }
 }

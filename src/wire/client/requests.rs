@@ -9,21 +9,25 @@ use grpcio::{ClientDuplexSender, WriteFlags};
 use protobuf::Message;
 
 use crate::wire::codec::encode;
+use crate::wire::tap::{CallTap, Seen};
 
 /// Dropping it cancels the call, replies and all.
 pub(in crate::wire) struct Requests {
     sink: ClientDuplexSender<Vec<u8>>,
     unsent: VecDeque<Vec<u8>>,
     broken: bool,
+    tap: CallTap,
 }
 
 impl Requests {
-    pub(super) fn new(sink: ClientDuplexSender<Vec<u8>>) -> Self {
-        Self { sink, unsent: VecDeque::new(), broken: false }
+    pub(super) fn new(sink: ClientDuplexSender<Vec<u8>>, tap: CallTap) -> Self {
+        Self { sink, unsent: VecDeque::new(), broken: false, tap }
     }
 
     pub(in crate::wire) fn push(&mut self, request: &impl Message) {
-        self.unsent.push_back(encode(request));
+        let bytes = encode(request);
+        self.tap.see(Seen::Request(&bytes));
+        self.unsent.push_back(bytes);
     }
 
     /// Sends what goes without waiting, and says whether that was all. If not, `waker` is woken

@@ -5,6 +5,7 @@ use crossbeam_channel::{Receiver, RecvError, select};
 use super::Parse;
 use super::read_ahead::{Item, Queue};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
+use crate::wire::tap::{CallTap, Seen};
 
 /// What `select!` gives for a call's channel.
 pub(crate) type Received = Result<Item, RecvError>;
@@ -19,11 +20,13 @@ pub(crate) struct Stream<T> {
     parse: Parse<T>,
     /// The last message of [`changes`](Self::changes).
     last: Option<Vec<u8>>,
+    /// Sees what [`read`](Self::read) is given.
+    tap: CallTap,
 }
 
 impl<T> Stream<T> {
-    pub(super) fn new(queue: Queue, parse: Parse<T>) -> Self {
-        Self { queue, parse, last: None }
+    pub(super) fn new(queue: Queue, parse: Parse<T>, tap: CallTap) -> Self {
+        Self { queue, parse, last: None, tap }
     }
 
     pub(crate) fn channel(&self) -> &Receiver<Item> {
@@ -32,6 +35,11 @@ impl<T> Stream<T> {
 
     /// Decodes what the channel gave. `None` is the stream's clean end.
     pub(crate) fn read(&self, received: Received) -> Result<Option<T>, PluginError> {
+        self.tap.see(match &received {
+            Ok(Ok(chunk)) => Seen::Reply(&chunk.bytes),
+            Ok(Err(error)) => Seen::Error(error),
+            Err(_) => Seen::End,
+        });
         received.ok().map(|item| (self.parse)(&item?.bytes)).transpose()
     }
 

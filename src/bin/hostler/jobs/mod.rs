@@ -36,7 +36,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl JobFlags {
-    fn load(&self, path: &Path) -> Result<JobFile, Failure> {
+    pub fn load(&self, path: &Path) -> Result<JobFile, Failure> {
         let variables = self.var_files.iter().fold(JobVariables::from_env(), JobVariables::file);
         let variables = self.vars.iter().fold(variables, |all, (name, value)| all.set(name, value));
         Ok(JobFile::load(path, &variables)?)
