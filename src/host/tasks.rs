@@ -1,7 +1,7 @@
 //! Runs tasks on a host.
 
 use super::{Host, HostBuilder, HostError};
-use crate::task::{Surroundings, TaskError, Tasks};
+use crate::task::{Register, Surroundings, TaskError, Tasks};
 
 /// Empty until the host has started.
 pub(super) type Runner = std::sync::OnceLock<Tasks>;
@@ -19,6 +19,7 @@ impl Host {
             registry: self.registry.clone(),
             feed: self.batcher.feed.clone(),
             reserve: Box::new(move |group, ids| devices.reserve(group, ids)),
+            register_csi: self.csi_for_tasks(),
             store: self.loader.store.clone(),
             durable: self.loader.durable,
             context: self.loader.context.clone(),
@@ -32,6 +33,24 @@ impl Host {
         })?;
         self.tasks.get_or_init(|| tasks);
         Ok(())
+    }
+
+    #[cfg(feature = "csi")]
+    fn csi_for_tasks(&self) -> Box<Register> {
+        let csi = self.csi();
+        Box::new(move |wanted, socket, alloc_id| {
+            let (csi, id, kind) = (csi.clone(), wanted.id.clone(), wanted.kind);
+            let mut plugin =
+                crate::CsiPlugin::socket(&id, kind, socket).health_timeout(wanted.health_timeout);
+            plugin.alloc_id = Some(alloc_id.to_owned());
+            csi.add(plugin).map_err(|error| error.to_string())?;
+            Ok(Box::new(move || _ = csi.remove(&id, kind)))
+        })
+    }
+
+    #[cfg(not(feature = "csi"))]
+    fn csi_for_tasks(&self) -> Box<Register> {
+        Box::new(|_, _, _| Err("this build of hostler lacks the feature csi".into()))
     }
 
     /// Lets go of the tasks, or stops them if no other host could find them. Call it while their

@@ -68,6 +68,9 @@ fn task(task: &Task) -> Result<(), String> {
             "env has {name:?}: a name cannot be empty or hold \"=\", and nothing can hold a NUL"
         ));
     }
+    if task.csi_plugin.is_some() && !cfg!(feature = "csi") {
+        return Err("csi_plugin needs a build of hostler with the feature csi".into());
+    }
     task.kill_signal.as_deref().map(signal_name).transpose()?;
     for constraint in task.resources.devices.iter().flat_map(|device| &device.constraints) {
         Condition::parse(constraint)?;

@@ -27,7 +27,7 @@ pub(super) fn open(parent: impl std::os::fd::AsFd, name: impl AsRef<Path>) -> io
 }
 
 /// Opens a directory, and makes it first if need be.
-fn ensure(
+pub(super) fn ensure(
     parent: &OwnedFd,
     name: impl AsRef<Path>,
     mode: u32,

@@ -54,13 +54,14 @@ pub(super) struct Sources<'a> {
     pub(super) isolation: FsIsolation,
     pub(super) node: Map,
     pub(super) network: Option<&'a TaskNetwork>,
-    /// From its devices' reservations, and for its CSI plugin.
-    pub(super) given: &'a Map,
+    pub(super) defaults: &'a Map,
+    /// From its devices' reservations.
+    pub(super) devices: &'a Map,
 }
 
 impl Sources<'_> {
-    /// Later layers win, and can name earlier ones: `NOMAD_*`, `meta`, the task's `env`, and what
-    /// it was given. The host's own variables fill the gaps.
+    /// Later layers win, and can name earlier ones: `NOMAD_*`, `meta`, the task's `env`, and its
+    /// devices'. The host's own variables fill the gaps.
     pub(super) fn build(self) -> Variables {
         let mut all = Variables { env: self.standard(), node: self.node };
         let task = &self.record.task;
@@ -80,7 +81,7 @@ impl Sources<'_> {
                 }
             }
         }
-        for layer in [&task.env, self.given] {
+        for layer in [self.defaults, &task.env, self.devices] {
             let filled = layer.iter().map(|(name, value)| (name.clone(), all.interpolate(value)));
             let filled: Vec<_> = filled.collect();
             all.env.extend(filled);

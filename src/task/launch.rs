@@ -9,7 +9,7 @@ use super::env::{self, Map, Sources};
 use super::record::{Stage, TaskRecord};
 use super::runner::Runner;
 use super::slot::{Live, Slot};
-use super::{ResourceRequest, dirs};
+use super::{ResourceRequest, csi, dirs};
 use crate::keeper::{Keeper, LogLimits, fifo_paths};
 use crate::manager::DispenseError;
 use crate::model::{
@@ -29,15 +29,22 @@ pub(super) const GLANCE: Duration = Duration::from_millis(100);
 /// What a task is given beyond its own config.
 #[derive(Default)]
 pub(super) struct Grants {
-    env: Map,
-    device_env: BTreeSet<String>,
+    /// Variables that the job may set otherwise.
+    defaults: Map,
+    device_env: Map,
     mounts: Vec<TaskMount>,
     nodes: Vec<DeviceNode>,
 }
 
 impl Grants {
-    pub(super) fn for_csi(_: &Runner, _: &TaskRecord, _: &Capabilities) -> Self {
-        Self::default()
+    /// The way to its socket, if it is a storage plugin.
+    pub(super) fn for_csi(record: &TaskRecord, capabilities: &Capabilities) -> Self {
+        let mut grants = Self::default();
+        if let Some((endpoint, mount)) = csi::endpoint(record, capabilities.fs_isolation) {
+            grants.defaults.insert("CSI_ENDPOINT".into(), endpoint);
+            grants.mounts.extend(mount);
+        }
+        grants
     }
 }
 
@@ -83,12 +90,21 @@ pub(super) fn config(
     let node_id = runner.host.context.host_id().unwrap_or_default();
     let node = env::properties(&node(runner), &runner.host.identity, node_id);
     let isolation = capabilities.fs_isolation;
-    let variables = Sources { record, isolation, node, network, given: &grants.env }.build();
+    let variables = Sources {
+        record,
+        isolation,
+        node,
+        network,
+        defaults: &grants.defaults,
+        devices: &grants.device_env,
+    }
+    .build();
     let [stdout_path, stderr_path] = match collects_logs(record, capabilities) {
         true => fifo_paths(&alloc.dir, &task.name),
         false => ["/dev/null"; 2].map(PathBuf::from),
     };
-    let from_devices = variables.env.iter().filter(|(name, _)| grants.device_env.contains(*name));
+    let from_devices =
+        variables.env.iter().filter(|(name, _)| grants.device_env.contains_key(*name));
     let dynamic_user = || record.dynamic_user.map(|id| format!("nomad-{id}"));
     Ok(TaskConfig {
         id: format!("{}/{}/{:08x}", alloc.id, task.name, crate::sys::random() as u32),
@@ -148,6 +164,7 @@ pub(super) fn start(
     check_interrupt(slot)?;
     prepare(runner, slot, &capabilities)?;
     let record = slot.read(TaskRecord::clone);
+    csi::prepare(&record, capabilities.fs_isolation)?;
     collect_logs(runner, &record, &capabilities)?;
     let grants = reserve(runner, slot, &record, &capabilities)?;
     let configure = |network| {
@@ -266,13 +283,12 @@ fn reserve(
     record: &TaskRecord,
     capabilities: &Capabilities,
 ) -> Result<Grants, PluginError> {
-    let mut grants = Grants::for_csi(runner, record, capabilities);
+    let mut grants = Grants::for_csi(record, capabilities);
     for (group, ids) in &record.devices {
         let reservation = (runner.host.reserve)(group, ids).map_err(|cause: DispenseError| {
             PluginError::other(format!("its devices cannot be reserved: {cause}")).recoverable()
         })?;
-        grants.device_env.extend(reservation.env.keys().cloned());
-        grants.env.extend(reservation.env);
+        grants.device_env.extend(reservation.env);
         grants.mounts.extend(reservation.mounts.into_iter().map(TaskMount::from));
         grants.nodes.extend(reservation.devices);
     }

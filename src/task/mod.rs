@@ -22,6 +22,7 @@
 
 mod check;
 mod constraint;
+mod csi;
 mod devices;
 mod dirs;
 mod env;
@@ -40,6 +41,7 @@ mod tasks;
 mod trial;
 mod worker;
 
+pub(crate) use csi::Register;
 pub use error::TaskError;
 pub use hosted::HostedTask;
 pub use info::{Phase, TaskChange, TaskInfo, TaskMessage};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::record::{Stage, TaskRecord};
 use super::slot::Slot;
-use super::{TaskError, dirs, worker};
+use super::{Register, TaskError, dirs, worker};
 use crate::batcher::Feed;
 use crate::loader::Timing;
 use crate::manager::{DispenseError, Registry, TaskEventHandler};
@@ -27,6 +27,7 @@ pub(crate) struct Surroundings {
     pub(crate) feed: Arc<Feed>,
     /// Reserves devices of a group through their plugin.
     pub(crate) reserve: Box<Reserve>,
+    pub(crate) register_csi: Box<Register>,
     pub(crate) store: Arc<dyn StateStore>,
     /// Whether another host can find the tasks.
     pub(crate) durable: bool,
@@ -247,7 +248,7 @@ impl Runner {
             slot.change(|state| (state.attended, state.live) = (false, None));
         }
         if !self.host.durable {
-            slots.iter().for_each(|slot| worker::release(self, slot));
+            slots.iter().for_each(|slot| worker::release(slot));
             if let Err(error) = dirs::remove(&self.root) {
                 log::warn!("{error}");
             }

@@ -68,7 +68,7 @@ impl Tasks {
         if launch::needs_whole_node(&record) {
             host.feed.first_batch(host.timing.first_batch * 2);
         }
-        let grants = Grants::for_csi(&self.0, &record, &capabilities);
+        let grants = Grants::for_csi(&record, &capabilities);
         match launch::config(&self.0, &record, &capabilities, schema.as_ref(), &grants, None) {
             // The variables of its devices are not known yet.
             Err(_) if !task.resources.devices.is_empty() => Ok(()),

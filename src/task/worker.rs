@@ -7,7 +7,7 @@ use super::launch::{self, GLANCE};
 use super::record::{Outcome, Stage, TaskRecord};
 use super::runner::Runner;
 use super::slot::{Live, Slot};
-use super::{JobKind, check, dirs};
+use super::{JobKind, check, csi, dirs};
 use crate::keeper::Keeper;
 use crate::model::{ExitResult, StoredHandle, format_duration, shorten};
 use crate::plugin::{Driver, ErrorKind, PluginError};
@@ -20,11 +20,11 @@ struct Left;
 
 struct Worker<'a> {
     runner: &'a Runner,
-    slot: &'a Slot,
+    slot: &'a Arc<Slot>,
     live: Option<Live>,
 }
 
-pub(super) fn run(runner: &Runner, slot: &Slot) {
+pub(super) fn run(runner: &Runner, slot: &Arc<Slot>) {
     let mut worker = Worker { runner, slot, live: None };
     while !runner.leaving.is_cancelled() {
         let step = match slot.read(|record| record.stage) {
@@ -104,6 +104,7 @@ impl Worker<'_> {
     /// Waits for the run to end, through any number of its driver's deaths.
     fn supervise(&mut self) -> Result<(), Left> {
         let (mut pause, mut stopping_since) = (Duration::ZERO, None);
+        let registration = csi::Registration::new(self.runner, self.slot);
         let ended = loop {
             let began = Instant::now();
             let error = match self.open()?.and_then(|live| self.wait(&live)) {
@@ -111,10 +112,7 @@ impl Worker<'_> {
                 Err(error) => error,
             };
             self.check_host()?;
-            if error.kind() == ErrorKind::Cancelled && pause.is_zero() {
-                pause = Duration::from_millis(10);
-                continue;
-            }
+
             if !is_outage(&error) || self.has_waited_to_stop(&mut stopping_since) {
                 break Err(error);
             }
@@ -125,6 +123,7 @@ impl Worker<'_> {
             self.runner.leaving.wait(pause);
         };
         self.slot.change(|state| state.live = None);
+        drop(registration);
         match ended {
             Ok(mut exit) => self.save(|record| {
                 exit.error = exit.error.take().map(|text| shorten(&text, 2048).into_owned());
@@ -203,7 +202,7 @@ impl Worker<'_> {
                 cleaned
             })?;
         }
-        release(self.runner, self.slot);
+        release(self.slot);
         self.save(|record| {
             // The handle has the task's environment, secrets included.
             (record.stage, record.handle) = (Stage::Finished(outcome), None);
@@ -363,13 +362,14 @@ fn keeper(record: &TaskRecord) -> Keeper {
 }
 
 /// Frees what the host holds for a task, but for its files. A second time does nothing.
-pub(super) fn release(_runner: &Runner, slot: &Slot) {
+pub(super) fn release(slot: &Slot) {
     let record = slot.read(TaskRecord::clone);
     if record.is_finished() {
         return;
     }
     let cgroup = || record.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.remove());
-    let results = [keeper(&record).end(), cgroup(), dirs::unmount_all(&record.dir())];
+    let results =
+        [keeper(&record).end(), cgroup(), csi::remove(&record), dirs::unmount_all(&record.dir())];
     for error in results.into_iter().filter_map(Result::err) {
         slot.say(&format!("it could not be cleaned up: {error}"));
     }

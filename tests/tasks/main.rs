@@ -1,0 +1,17 @@
+//! The task runner and its commands, on real processes. These need root.
+#![cfg(all(feature = "cli", feature = "tasks"))]
+
+mod commands;
+#[cfg(feature = "csi")]
+mod csi;
+mod devices;
+mod foreground;
+#[path = "../support/hosting.rs"]
+mod hosting;
+mod library;
+mod parity;
+mod rig;
+mod scripted;
+#[path = "../support/mod.rs"]
+mod support;
+mod survival;
