@@ -80,6 +80,7 @@ struct Message {
     text: String,
 }
 
+/// A field that is added here, or to [`Task`], needs `#[serde(default)]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct TaskRecord {
     pub(super) id: String,

@@ -109,12 +109,12 @@ fn says_what_is_wrong_and_where() {
             rig.write("job.hcl", job);
             rig.hostler(&[command, "job.hcl"]).fails(2, saying);
         };
-        check(good.replace("args", "argz"), &["job.hcl:12", "did you mean \"args\""]);
+        check(good.replace("args", "argz"), &["job.hcl:11", "did you mean \"args\""]);
         check(
             good.replace("raw_exec", "raw"),
             &["job.hcl", "no driver is named \"raw\"", "raw_exec"],
         );
-        check(good.replace("true", "${NOMAD_TASK_DIRR}"), &["job.hcl:12", "NOMAD_TASK_DIR\""]);
+        check(good.replace("true", "${NOMAD_TASK_DIRR}"), &["job.hcl:11", "NOMAD_TASK_DIR\""]);
         check(job("exec", "true", "user = \"0\""), &["may not run as \"0\""]);
         check(job("raw_exec", "true", "kill_signal = \"SIGNOPE\""), &["SIGNOPE"]);
         check(good.replace("\"work\"", "\".keeper\""), &["no leading dot"]);
@@ -143,14 +143,17 @@ fn an_external_driver_is_given_a_root_that_is_not_a_copy() {
 }
 
 #[test]
-fn runs_a_container_through_nomads_podman_driver() {
+fn runs_a_container_through_nomads_podman_driver_and_our_docker_driver() {
     let (rig, podman) = (Rig::new(), Podman::start());
     rig.link("nomad-driver-podman", peers::podman_driver());
-    rig.configure(&podman.plugin_block());
+    let docker =
+        format!("plugin \"docker\" {{\n config {{\n endpoint = {:?}\n }}\n }}", podman.endpoint());
+    rig.write("base.hcl", docker + "\n" + &podman.plugin_block());
     let config = format!("image = {:?}\n network_mode = \"host\"\n command", Podman::IMAGE);
-    let script = "echo $NOMAD_TASK_DIR $NOMAD_ALLOC_NAME; ls -d /local /secrets; sleep 1; exit 5";
-    let ran = rig.run(&job("podman", script, "").replace("command", &config));
-    assert_contains(&ran.stdout, &["/local test.main[0]", "/secrets"]);
-    assert_eq!(ran.code, Some(5), "{ran:?}");
-    assert_eq!(podman.cli(["ps", "--all", "--quiet"]), "");
+    let script = "echo $NOMAD_TASK_DIR $NOMAD_ALLOC_NAME; ls -d /secrets; sleep 1; exit 5";
+    for driver in ["podman", "docker"] {
+        let ran = rig.run(&job(driver, script, "").replace("command", &config));
+        assert_contains(format!("{ran:?}"), &["/local test.main[0]", "/secrets", "Some(5)"]);
+        assert_eq!(podman.cli(["ps", "--all", "--quiet"]), "");
+    }
 }

@@ -1,7 +1,10 @@
 //! `Host::tasks`, with the built-in drivers.
 
+use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
+use hostler::store::{MemoryStore, StateStore};
 use hostler::task::{Phase, TaskError};
 
 use crate::hosting::start;
@@ -60,4 +63,41 @@ fn what_is_mounted_in_a_tasks_directory_is_not_deleted_with_it() {
     assert_eq!(finished(&task).phase, Phase::Complete);
     host.shutdown();
     assert!(kept.exists() && !task.info().dir.exists());
+}
+
+#[test]
+fn a_host_that_is_not_root_runs_tasks_and_removes_what_they_leave() {
+    const NOBODY: u32 = 65534;
+    let rig = Rig::new();
+    // The build directory may be closed to other users.
+    let keeper = rig.path("hostler-keeper");
+    process::run(Command::new("install").arg(env!("CARGO_BIN_EXE_hostler-keeper")).arg(&keeper));
+    let script = "id -un; mkdir -p local/a/b; chmod 0 local/a/b local/a";
+    let (builder, job) = (rig.builder().keeper(keeper), rig.load(&job("raw_exec", script, "")));
+    // To the kernel a user is a thread's own, and passes to what it starts.
+    let as_nobody = std::thread::spawn(move || {
+        rustix::thread::set_thread_gid(rustix::process::Gid::from_raw(NOBODY)).unwrap();
+        rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(NOBODY)).unwrap();
+        let host = start(builder);
+        let task = host.tasks().run(&job).unwrap().remove(0);
+        let info = finished(&task);
+        assert_eq!((info.phase, &*stdout(&task)), (Phase::Complete, "nobody\n"), "{info:?}");
+        info.dir
+    });
+    assert!(!as_nobody.join().unwrap().exists());
+}
+
+#[test]
+fn a_task_as_the_first_release_stored_it_is_run() {
+    let rig = Rig::new();
+    let text = include_str!("record-v1.json").replace("DATA", rig.dir("data").to_str().unwrap());
+    let record: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let store = Arc::new(MemoryStore::default());
+    let key = record["id"].as_str().unwrap();
+    store.put("task", key, &rmp_serde::to_vec_named(&record).unwrap()).unwrap();
+    let host = start(rig.durable().store(store));
+    let task = host.tasks().find("0f0f").unwrap();
+    let info = finished(&task);
+    assert_eq!((info.phase, info.restarts, &*stdout(&task)), (Phase::Complete, 1, "j.g[2] 81 v\n"));
+    assert_eq!(info.messages[0].text, "it exited with code 1");
 }

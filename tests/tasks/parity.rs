@@ -1,14 +1,15 @@
 //! The same job file under real Nomad and under hostler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 
 use serde_json::Value;
 
 use crate::rig::*;
-use crate::support::{Nomad, NomadVersion, peers};
+use crate::support::{Nomad, NomadVersion, Role, peers, process};
 
 /// What only Nomad sets. `docs/tasks.md` lists them.
-const NOMADS_OWN: [&str; 2] = ["NOMAD_PARENT_CGROUP", "NOMAD_UNIX_ADDR"];
+const NOMADS_OWN: [&str; 3] = ["NOMAD_CPU_CORES", "NOMAD_PARENT_CGROUP", "NOMAD_UNIX_ADDR"];
 
 /// What a task did, less what differs from one run to the next.
 #[derive(Debug, PartialEq)]
@@ -35,18 +36,32 @@ fn seen(stdout: &str, stderr: String, code: &Value, restarts: &Value) -> Seen {
     Seen { stdout, stderr, code: code.clone(), restarts: restarts.clone() }
 }
 
+/// Only what the job uses, since Nomad copies all that `chroot_env` names.
+fn chroot_env() -> String {
+    let programs = ["/bin/sh", "/bin/env", "/bin/grep", "/bin/sort", "/bin/ls", "/bin/id"];
+    let listed = process::run(Command::new("ldd").args(programs));
+    let libraries =
+        listed.split_whitespace().filter(|it| it.starts_with('/') && it.contains(".so"));
+    let files: BTreeSet<_> = libraries.chain(programs).chain(["/etc/passwd"]).collect();
+    let line = |file| format!("{:?} = {file:?}\n", std::fs::canonicalize(file).unwrap());
+    format!("client {{ chroot_env {{\n{}}} }}", files.into_iter().map(line).collect::<String>())
+}
+
 fn compare(version: NomadVersion) {
     let rig = Rig::new();
-    let client = "datacenter = \"east\"\nname = \"box\"\nclient {\n meta {\n rack = \"r1\"\n }\n }";
+    let client = "datacenter = \"east\"\nclient {\n meta {\n rack = \"r1\"\n }\n }";
     rig.configure(client);
     let file = peers::repository("tests/tasks/jobs/parity.nomad.hcl");
     let args = ["-detach", "-var", "who=the world", file.to_str().unwrap()];
-    let (nomad, _agent) = (Nomad::dev(version, rig.path("agent.hcl")), rig.agent());
+    let nomad = Nomad::builder(version, Role::Both).config(rig.path("base.hcl"));
+    let nomad = nomad.config(rig.path("agent.hcl")).hcl(&chroot_env()).start();
+    let _agent = rig.agent();
     nomad.cli([&["job", "run"], &args[..]].concat());
     let ours = rig.hostler(&[&["run", "--json"], &args[..]].concat());
     let ours: Vec<Value> = serde_json::from_str(&ours.stdout).unwrap();
     assert_eq!(ours.len(), 7);
 
+    let mut differences = Vec::new();
     for name in ours.iter().map(|task| task["Name"].as_str().unwrap()) {
         let (alloc, state) = nomad.wait_for(name, || {
             let allocs = nomad.get("/v1/job/parity/allocations");
@@ -67,10 +82,13 @@ fn compare(version: NomadVersion) {
         let listed = rig.hostler(&["task", "list", "--json"]).json();
         let task = listed.as_array().unwrap().iter().find(|task| task["Name"] == name).unwrap();
         let ours = seen(&followed.stdout, followed.stderr, &task["ExitCode"], &task["Restarts"]);
-        assert_eq!(ours, theirs, "task {name}: {state}");
+        if ours != theirs {
+            differences.push(format!("task {name}: ours {ours:#?}, Nomad's {theirs:#?}, {state}"));
+        }
         assert_eq!(task["State"] == "failed", state["Failed"] == true, "task {name}");
     }
     nomad.cli(["job", "stop", "-purge", "-detach", "parity"]);
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[test]

@@ -16,7 +16,10 @@ use crate::support::process::{self, Signal};
 use crate::support::{DEADLINE, Sandbox, wait_for, wait_until};
 
 pub const HOSTLER: &str = env!("CARGO_BIN_EXE_hostler");
-pub const NO_RESTARTS: &str = "restart {\n attempts = 0\n }";
+/// Keeps every host under test away from the machine's own container engine.
+const BASE: &str =
+    "client {\n options = {\n \"driver.denylist\" = \"docker,java,qemu,rkt\"\n }\n }";
+const NO_RESTARTS: &str = "restart {\n attempts = 0\n }";
 /// Says `ready` once it has set its traps, and runs until it is stopped.
 pub const IDLE: &str = "echo ready; while :; do sleep 0.05; done";
 
@@ -55,6 +58,7 @@ impl Rig {
     pub fn new() -> Self {
         let rig = Self(Sandbox::new());
         rig.dir("tmp");
+        rig.write("base.hcl", BASE);
         rig.configure("");
         rig
     }
@@ -78,6 +82,7 @@ impl Rig {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(HOSTLER);
+        command.arg("--config").arg(self.path("base.hcl"));
         command.arg("--config").arg(self.path("agent.hcl")).arg("--data-dir").arg(self.data_dir());
         command.args(args).current_dir(self.root()).env("TMPDIR", self.path("tmp"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -127,7 +132,7 @@ impl Rig {
 
     /// A host in this process, with the agent's config and no state.
     pub fn builder(&self) -> HostBuilder {
-        let config = AgentConfig::load([self.path("agent.hcl")]).unwrap();
+        let config = AgentConfig::load([self.path("base.hcl"), self.path("agent.hcl")]).unwrap();
         Host::builder().config(&config).timing(hosting::timing())
     }
 
