@@ -4,11 +4,15 @@
 //! A test touches no container or image but its own.
 #![cfg(feature = "docker")]
 
+#[cfg(feature = "cli")]
+mod commands;
 mod containers;
 mod images;
 #[path = "../drivers/lifecycle.rs"]
 mod lifecycle;
 mod logs;
+#[cfg(feature = "cli")]
+mod nomad;
 mod outage;
 mod ownership;
 mod rig;
@@ -18,3 +22,5 @@ mod support;
 use rig::Rig;
 
 lifecycle::suite!(in_process, Rig::new(serde_json::json!({})));
+#[cfg(feature = "cli")]
+lifecycle::suite!(served, Rig::served());

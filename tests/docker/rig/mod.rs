@@ -1,5 +1,7 @@
 //! A host with the `docker` driver, and what stands around it.
 
+#[cfg(feature = "cli")]
+pub mod cli;
 pub mod engine;
 pub mod proxy;
 pub mod registry;
@@ -33,13 +35,27 @@ impl Rig {
         rig
     }
 
+    /// With the driver in a process of its own, behind `hostler serve`.
+    #[cfg(feature = "cli")]
+    pub fn served() -> Self {
+        let sandbox = Sandbox::new();
+        sandbox.link("docker", cli::HOSTLER);
+        let mut rig = Self { host: None, config: json!({}), image: Image::new(), sandbox };
+        rig.start();
+        rig
+    }
+
     pub fn stop(&mut self) {
         self.host = None;
     }
 
     pub fn start(&mut self) {
         let builder = Host::builder().data_dir(self.sandbox.data_dir()).allow_drivers(["docker"]);
-        let builder = builder.keeper(env!("CARGO_BIN_EXE_hostler-keeper"));
+        let mut builder = builder.keeper(env!("CARGO_BIN_EXE_hostler-keeper"));
+        if self.sandbox.plugin_dir().join("docker").exists() {
+            builder = builder.without_builtins().plugin_dir(self.sandbox.plugin_dir());
+            builder = builder.plugin_args("docker", ["serve", "docker", "--as", "docker"]);
+        }
         let host = builder.plugin_config("docker", &self.config).start().unwrap();
         host.first_batch();
         self.host = Some(host);
