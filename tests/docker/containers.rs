@@ -107,11 +107,15 @@ fn a_port_is_published() {
     let rig = Rig::new(json!({}));
     let mut task =
         rig.task("while :; do echo hello | nc -l -p 8080; done", json!({"ports": ["http"]}));
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = squatter.local_addr().unwrap();
     let mut port = PortMapping::default();
     (port.label, port.host_ip) = ("http".into(), "127.0.0.1".into());
     (port.value, port.to) = (address.port().into(), 8080);
     task.config.resources.ports.push(port);
+    let error = task.start(&rig.docker()).err().unwrap();
+    assert!(error.message().contains("in use") && error.is_recoverable(), "{error}");
+    drop(squatter);
     let handle = task.start(&rig.docker()).unwrap();
     eventually("an answer at the port", || {
         let mut said = [0; 5];

@@ -44,10 +44,10 @@ job "same" {
         group_add  = ["56"]
         ports      = ["http"]
 
-        dns_servers        = ["192.0.2.1"]
+        dns_servers        = ["203.0.113.1"]
         dns_search_domains = ["example.test"]
         dns_options        = ["ndots:2"]
-        extra_hosts        = ["peer:192.0.2.2"]
+        extra_hosts        = ["peer:203.0.113.2"]
         mac_address        = "02:42:ac:11:ff:01"
 
         cap_add           = ["net_admin"]

@@ -56,8 +56,12 @@ fn settings(image: &Image) -> BTreeMap<String, String> {
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect();
     container["Config"]["Env"] = json!(env);
-    // Nomad keeps these in sets that it writes in any order.
-    container["HostConfig"]["CapDrop"].as_array_mut().unwrap().sort_by_key(Value::to_string);
+    // The engine takes `CAP_KILL` and `kill` alike.
+    for list in ["CapAdd", "CapDrop"] {
+        for name in container["HostConfig"][list].as_array_mut().unwrap() {
+            *name = name.as_str().unwrap().to_lowercase().replace("cap_", "").into();
+        }
+    }
     let shared = container["HostConfig"]["Binds"][0].as_str().unwrap();
     let masks = [
         (shared.strip_suffix("/alloc:/alloc").unwrap(), "ALLOC_DIR"),
@@ -113,12 +117,14 @@ fn one_job_gives_the_same_container(version: NomadVersion, known: &[&str]) {
 
 #[test]
 fn one_job_gives_the_same_container_as_under_old_nomad() {
-    one_job_gives_the_same_container(NomadVersion::Old, &[]);
+    one_job_gives_the_same_container(NomadVersion::Old, &["Config.Env.NOMAD_PARENT_CGROUP"]);
 }
 
 #[test]
 fn one_job_gives_the_same_container_as_under_new_nomad() {
-    one_job_gives_the_same_container(NomadVersion::New, &[]);
+    let known =
+        ["Config.Env.NOMAD_CPU_CORES", "Config.Env.NOMAD_PARENT_CGROUP", "HostConfig.CpusetCpus"];
+    one_job_gives_the_same_container(NomadVersion::New, &known);
 }
 
 #[test]

@@ -77,7 +77,12 @@ impl Shared {
         name: &str,
         body: &Value,
     ) -> Result<(Container, bool), PluginError> {
-        let failed = |error: EngineError| error.doing(format_args!("start container {name}"));
+        let failed = |error: EngineError| {
+            // The image may have gone since it was pulled, or the name or a port not yet be free.
+            let passing = matches!(error, EngineError::Refused { status: 404 | 409 | 500, .. });
+            let error = error.doing(format_args!("start container {name}"));
+            if passing { error.recoverable() } else { error }
+        };
         if let Some(earlier) = found(self.engine.container(name)).map_err(failed)? {
             let same = |key| {
                 earlier.config.labels.get(key).map(String::as_str) == body["Labels"][key].as_str()
@@ -96,11 +101,7 @@ impl Shared {
                 false => self.engine.remove(&earlier.id).map_err(failed)?,
             }
         }
-        let id = self.engine.create(name, body).map_err(|error| {
-            // The image may have been removed since it was pulled, or the name not yet be free.
-            let passing = error.is_missing() || error.is_conflict();
-            if passing { failed(error).recoverable() } else { failed(error) }
-        })?;
+        let id = self.engine.create(name, body).map_err(failed)?;
         let started = self.engine.post(&["containers", &id, "start"]).run();
         match started.and_then(|()| self.engine.container(&id)) {
             Ok(container) => Ok((container, true)),
