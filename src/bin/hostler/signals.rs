@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, bounded, select, unbounded};
 use hostler::plugin::Cancel;
 use hostler::{HostBuilder, HostError};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::failure::Failure;
@@ -30,7 +30,15 @@ pub fn die_by(signal: i32) {
     let _ = signal_hook::low_level::emulate_default_handler(signal);
 }
 
-/// SIGINT and SIGTERM, for a command that ends on either. Make one for the process.
+/// Whether this process was started with `signal` ignored, as `nohup` does with SIGHUP.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// SIGINT, SIGTERM and SIGHUP, for a command that ends on any. Make one for the process.
 ///
 /// Once every clone is dropped there is nothing left to stop, and they end the process at once.
 #[derive(Clone)]
@@ -39,7 +47,9 @@ pub struct Interrupts(pub Receiver<i32>);
 impl Interrupts {
     pub fn catch() -> Result<Self, Failure> {
         let (sender, receiver) = unbounded();
-        catch(&[SIGINT, SIGTERM], move |signal| {
+        let signals =
+            if is_ignored(SIGHUP) { &[SIGINT, SIGTERM][..] } else { &[SIGINT, SIGTERM, SIGHUP] };
+        catch(signals, move |signal| {
             if sender.send(signal).is_err() {
                 die_by(signal);
             }

@@ -1,6 +1,6 @@
 //! `hostler stats`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hostler::model::{DeviceGroupStats, Stat, StatObject, StatValue, format_duration, format_time};
@@ -33,8 +33,9 @@ pub fn run(Args {}: Args, common: &Common) -> Outcome {
     if groups.is_empty() && !node.plugins().is_empty() {
         show::note(format_args!("no plugin reports a device: {HOW_TO_ADD_A_PLUGIN}"));
     }
+    let measured: BTreeSet<_> = stats.iter().map(DeviceGroupStats::id).collect();
     for id in groups.iter().map(|group| group.id()) {
-        if stats.iter().all(|group| group.id() != id) {
+        if !measured.contains(&id) {
             let waited = format_duration(patience);
             show::warning(format_args!("no statistics of the group {id:?} came within {waited}"));
         }
