@@ -1,0 +1,19 @@
+//! The `hostler` command, run as a user runs it. Some of these tests need root.
+#![cfg(feature = "cli")]
+
+mod agent;
+mod bad_input;
+mod catalog;
+mod control;
+#[cfg(feature = "csi")]
+mod csi;
+mod devices;
+mod fingerprint;
+mod interrupts;
+mod kills;
+mod peers;
+mod rig;
+mod state;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminal;
