@@ -1,0 +1,196 @@
+//! The checks of a device plugin.
+
+use std::collections::BTreeSet;
+
+use super::ending;
+use super::report::{Flaw, Outcome, Sheet, fail, skip, some_of, warn};
+use super::subject::Subject;
+use crate::loader::Timing;
+use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
+use crate::plugin::{ErrorKind, PluginError};
+use crate::wire::client::{RemoteDevice, Stream};
+
+pub(super) const NAMES: &[&str] = &[
+    "fingerprint",
+    "device-attributes",
+    "fingerprint-stream",
+    "device-ids",
+    "device-stats",
+    "reserve",
+    "reserve-unknown",
+    "reserve-none",
+];
+const DROPS: &str =
+    "it drops the plugin's devices, and does not ask again until the agent restarts";
+const UNKNOWN_ID: &str = "hostler-check-no-such-device";
+
+pub(super) fn run(subject: &mut Subject, sheet: &mut Sheet) {
+    let device = match subject.connection() {
+        Ok(connection) => RemoteDevice(connection),
+        Err(flaw) => {
+            sheet.note("fingerprint", Err(flaw));
+            return sheet.skip(&[NAMES, &["cancellation"]].concat(), "it has died");
+        }
+    };
+    let (fingerprints, mut stats) = (device.fingerprints(), None);
+    drop(device);
+    if let Some(groups) = first(subject, sheet, &fingerprints) {
+        sheet.note("fingerprint-stream", stays_open(subject, &fingerprints));
+        sheet.note("device-ids", unique(&groups));
+        sheet.note("device-stats", statistics(subject, &groups, &mut stats));
+        sheet.note("reserve", reserve_known(subject, &groups));
+        sheet.note("reserve-unknown", reserve_badly(subject, &[UNKNOWN_ID.into()]));
+        sheet.note("reserve-none", reserve_badly(subject, &[]));
+    }
+    sheet.skip(NAMES, "it has reported no valid fingerprint");
+    sheet.note("cancellation", ending::cancellation(subject, (fingerprints, stats)));
+}
+
+fn first(
+    subject: &mut Subject,
+    sheet: &mut Sheet,
+    stream: &Stream<Vec<DeviceGroup>>,
+) -> Option<Vec<DeviceGroup>> {
+    let fix = "send a report at once, with a vendor, type and name for each group and an id for each device";
+    let outcome = match subject.next(stream, subject.timeout) {
+        Ok(Some(groups)) => {
+            let devices: usize = groups.iter().map(|group| group.devices.len()).sum();
+            let seen = format!("groups: {}; devices: {devices}", groups.len());
+            Ok((groups, seen))
+        }
+        Ok(None) => Err(fail("the stream ended with no report", [DROPS, fix])),
+        Err(error) if error.message().starts_with("attribute ") => {
+            sheet.note("fingerprint", Ok("a report came".into()));
+            let fix = "give each attribute one value, and only a number a unit, from Nomad's table";
+            sheet.note("device-attributes", Err(fail(error, [DROPS, fix])));
+            return None;
+        }
+        Err(error) => Err(match error.kind() {
+            ErrorKind::Disabled => warn(
+                "it says that it is disabled",
+                ["it stops the plugin", "enable it, with --config"],
+            ),
+            ErrorKind::TimedOut => warn(
+                subject.seen("Fingerprint", &error),
+                [
+                    "the node registers up to 50s late",
+                    "send a first report at once, even an empty one",
+                ],
+            ),
+            _ => fail(subject.seen("Fingerprint", &error), [DROPS, fix]),
+        }),
+    };
+    let groups = sheet.keep("fingerprint", outcome)?;
+    let count: usize = groups.iter().map(|group| group.attributes.len()).sum();
+    sheet.note("device-attributes", Ok(format!("values and units are valid; attributes: {count}")));
+    Some(groups)
+}
+
+fn stays_open(subject: &mut Subject, stream: &Stream<Vec<DeviceGroup>>) -> Outcome {
+    let advice = [DROPS, "keep the stream open, and every report valid, until it is cancelled"];
+    match subject.end_of(stream) {
+        None => Ok("it stays open".into()),
+        Some(None) => Err(fail("the stream ended after its first report", advice)),
+        Some(Some(error)) => Err(fail(subject.seen("Fingerprint", &error), advice)),
+    }
+}
+
+/// Each device, as `VENDOR/TYPE/NAME/ID`.
+fn each_device(groups: &[DeviceGroup]) -> impl Iterator<Item = String> {
+    groups
+        .iter()
+        .flat_map(|group| group.devices.iter().map(|it| format!("{}/{}", group.id(), it.id)))
+}
+
+fn unique(groups: &[DeviceGroup]) -> Outcome {
+    let mut seen = BTreeSet::new();
+    let names = groups.iter().map(DeviceGroup::id).chain(each_device(groups));
+    match &names.filter(|name| !seen.insert(name.clone())).collect::<Vec<_>>()[..] {
+        [] => Ok("no group and no device is reported twice".into()),
+        twice => Err(warn(
+            format!("reported twice: {}", some_of(twice)),
+            [
+                "it takes the report, and can place tasks on only one of the two",
+                "report each group once, and give each of its devices an id of its own",
+            ],
+        )),
+    }
+}
+
+fn statistics(
+    subject: &mut Subject,
+    groups: &[DeviceGroup],
+    kept: &mut Option<Stream<Vec<DeviceGroupStats>>>,
+) -> Outcome {
+    let advice =
+        ["it shows no statistics for the devices", "send a report at once, and at each interval"];
+    let stream =
+        kept.insert(RemoteDevice(subject.connection()?).stats(Timing::default().stats_interval));
+    let stats = match subject.next(stream, 3 * subject.grace) {
+        Ok(Some(stats)) => stats,
+        Ok(None) => return Err(warn("the stream ended with no report", advice)),
+        Err(error) if subject.died(&error) => {
+            let advice = ["it launches the plugin again and again", "do not crash in Stats"];
+            return Err(fail(subject.seen("Stats", &error), advice));
+        }
+        Err(error) => return Err(warn(subject.seen("Stats", &error), advice)),
+    };
+    let known: BTreeSet<_> = each_device(groups).collect();
+    let named = stats.iter().flat_map(|it| it.devices.keys().map(|id| format!("{}/{id}", it.id())));
+    let (known, unknown): (Vec<_>, Vec<_>) = named.partition(|name| known.contains(name));
+    if unknown.is_empty() {
+        return Ok(format!("they name only reported devices: {}", known.len()));
+    }
+    let advice = [
+        "it shows them beside no device, and for no task",
+        "use the vendor, type, name and ids of the fingerprint",
+    ];
+    Err(warn(format!("they name what the fingerprint does not: {}", some_of(&unknown)), advice))
+}
+
+fn reserve(
+    subject: &mut Subject,
+    ids: &[String],
+) -> Result<Result<Reservation, PluginError>, Flaw> {
+    let (device, ids) = (RemoteDevice(subject.connection()?), ids.to_vec());
+    Ok(subject.during(subject.timeout, move |_| device.reserve(&ids)))
+}
+
+fn reserve_known(subject: &mut Subject, groups: &[DeviceGroup]) -> Outcome {
+    let healthy = groups.iter().flat_map(|group| &group.devices).find(|device| device.healthy);
+    let ids = [healthy.ok_or_else(|| skip("it reports no healthy device"))?.id.clone()];
+    let advice = [
+        "a task that is given the device fails to start",
+        "reserve any id that the fingerprint has",
+    ];
+    let Reservation { env, mounts, devices } =
+        reserve(subject, &ids)?.map_err(|error| fail(subject.seen("Reserve", &error), advice))?;
+    if subject.observer.lacks("Reserve", "/container_res") {
+        let advice = ["the agent panics", "return a ContainerReservation, even an empty one"];
+        return Err(fail("the reply has no reservation", advice));
+    }
+    let (env, mounts, devices) = (env.len(), mounts.len(), devices.len());
+    Ok(format!(
+        "{} gives variables: {env}; mounts: {mounts}; device nodes: {devices}",
+        some_of(&ids)
+    ))
+}
+
+/// With an id that it has not reported, or with none.
+fn reserve_badly(subject: &mut Subject, ids: &[String]) -> Outcome {
+    let nomad = match ids {
+        [] => "it never asks for none, but other hosts may",
+        _ => "it asks for a device that has just gone, and would start the task without it",
+    };
+    let advice = [nomad, "return an error"];
+    match reserve(subject, ids)? {
+        Ok(nothing) if ids.is_empty() && nothing == Reservation::default() => {
+            Ok("it reserves nothing".into())
+        }
+        Ok(_) => Err(warn(format!("it makes a reservation for [{}]", some_of(ids)), advice)),
+        Err(error) if subject.died(&error) || error.kind() == ErrorKind::TimedOut => {
+            Err(warn(subject.seen("Reserve", &error), advice))
+        }
+        Err(error) => Ok(format!("it refuses: {error}")),
+    }
+}

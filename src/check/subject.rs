@@ -1,0 +1,324 @@
+//! The plugin under test: launched or attached to, waited for, and brought back if it dies.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvError, at, bounded, never, select};
+use rustix::process::Signal;
+
+use super::observer::Observer;
+use super::report::{Flaw, skip};
+use super::{Check, CheckError, Target, processes};
+use crate::loader::{Child, Failure, Fault, Limits, Loader, Timing};
+use crate::plugin::{Cancel, ErrorKind, PluginError};
+use crate::sys::process::Process;
+use crate::sys::thread::Thread;
+use crate::sys::{files, socket};
+use crate::wire::client::{Connection, Pending, Printed, Stream};
+use crate::wire::driver::RemoteDriver;
+use crate::wire::handshake::Address;
+
+/// The time that a plugin gets to act on what has no reply, such as a cancellation.
+const MOMENT: Duration = Duration::from_millis(100);
+
+/// Dropping it ends every process that it has launched, and those that they have started.
+pub(super) struct Subject {
+    pub(super) label: String,
+    pub(super) target: Target,
+    pub(super) loader: Arc<Loader>,
+    pub(super) observer: Arc<Observer>,
+    pub(super) timeout: Duration,
+    pub(super) grace: Duration,
+    pub(super) interrupt: Cancel,
+    /// What a new launch is given, once the plugin has taken it.
+    pub(super) setup: Option<Setup>,
+    pub(super) child: Option<Child>,
+    pub(super) address: Option<Address>,
+    connection: Option<Connection>,
+    /// An attached plugin's prints, which block it unless they are read.
+    prints: Option<Stream<Printed>>,
+    /// What its launches have started.
+    pub(super) offspring: Vec<Process>,
+    /// How the last launch ended, if it has.
+    death: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Setup {
+    pub(super) msgpack: Vec<u8>,
+    pub(super) api_version: String,
+    pub(super) is_driver: bool,
+}
+
+impl Subject {
+    pub(super) fn new(check: &Check, label: String, target: Target) -> Result<Self, CheckError> {
+        let Check { timeout, grace, .. } = *check;
+        // Nomad has no such limits to speak of.
+        let limits = Limits { message: 64 << 20, schema_depth: 48, ..Limits::default() };
+        let timing =
+            Timing { handshake: timeout, call: timeout, stop_grace: grace, ..Timing::default() };
+        let mut loader =
+            check.host.clone().stateless().limits(limits).timing(timing).loader(None)?;
+        let observer = Arc::new(Observer::new(check.trace.clone()));
+        let tapping = observer.clone();
+        loader.connector.tap = Some(Arc::new(move |path, step| tapping.call(path, step)));
+        Ok(Self {
+            label,
+            target,
+            loader: Arc::new(loader),
+            observer,
+            timeout,
+            grace,
+            interrupt: check.interrupt.clone(),
+            setup: None,
+            child: None,
+            address: None,
+            connection: None,
+            prints: None,
+            offspring: Vec::new(),
+            death: None,
+        })
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        matches!(self.target, Target::Attached(_))
+    }
+
+    /// Its pid, if that can be known.
+    pub(super) fn pid(&self) -> Option<u32> {
+        match (&self.child, &self.target) {
+            (Some(child), _) => Some(child.process.id().pid),
+            (None, Target::Attached(Address::Unix(path))) => socket::listener(path).ok(),
+            (None, _) => None,
+        }
+    }
+
+    /// Launches it in place of any earlier launch, or connects to one that is attached.
+    pub(super) fn open(&mut self) -> Result<Connection, Failure> {
+        self.retire();
+        let (connection, address) = match &self.target {
+            Target::Attached(address) => {
+                let connection = self.loader.connector.connect(address);
+                self.prints = Some(connection.stdio());
+                (connection, address.clone())
+            }
+            Target::Launched(executable) => {
+                self.observer
+                    .say(|| format!("* launch {:?} {:?}", executable.path, executable.args));
+                let (child, connection, address, _) =
+                    Child::launch(&self.loader, &self.label, executable, &self.interrupt)?;
+                let observer = self.observer.clone();
+                child.last_lines().iter().for_each(|line| observer.output(line));
+                child.listen(Box::new(move |line| observer.output(line)));
+                self.observer.say(|| format!("* handshake {address}"));
+                self.child = Some(child);
+                (connection, address)
+            }
+        };
+        (self.address, self.death) = (Some(address), None);
+        Ok(self.connection.insert(connection).clone())
+    }
+
+    /// A connection to it. If it has died, it is launched and set up again, as Nomad would.
+    pub(super) fn connection(&mut self) -> Result<Connection, Flaw> {
+        let dead = self.child.as_ref().is_some_and(|child| child.process.has_exited());
+        if let Some(connection) = self.connection.clone().filter(|_| !dead) {
+            return Ok(connection);
+        }
+        let again = |why: String| skip(format!("it could not be launched again: {why}"));
+        let connection = self.open().map_err(|failure| again(failure.to_string()))?;
+        if let Some(Setup { msgpack, api_version, is_driver }) = self.setup.clone() {
+            let call = connection.set_config(msgpack, &self.loader.context, &api_version);
+            if let Err(error) = self.reply(call) {
+                let why = self.seen("SetConfig", &error);
+                self.retire();
+                return Err(again(why));
+            }
+            if is_driver {
+                // How it answers is a check of its own.
+                let _ = self.reply(RemoteDriver::new(connection.clone()).begin_init());
+            }
+        }
+        Ok(connection)
+    }
+
+    /// Closes the connection, whose clones must be gone, and makes another.
+    pub(super) fn reconnect(&mut self) -> Result<Connection, Flaw> {
+        self.connection()?;
+        self.observer.say(|| "* the first client goes".into());
+        (self.connection, self.prints) = (None, None);
+        self.child.iter_mut().for_each(Child::hang_up);
+        self.pause();
+        match (&mut self.child, &self.address) {
+            (Some(child), Some(address)) => {
+                Ok(self.connection.insert(child.connect(address)).clone())
+            }
+            _ => self.connection(),
+        }
+    }
+
+    /// Ends the present launch: by request, and by force after the grace.
+    pub(super) fn retire(&mut self) {
+        self.note_offspring();
+        (self.connection, self.prints, self.child) = (None, None, None);
+    }
+
+    /// Ends the present launch, as a crash would.
+    pub(super) fn kill(&mut self) {
+        self.note_offspring();
+        if let Some(child) = &mut self.child {
+            self.observer.say(|| "* kill the plugin".into());
+            child.hang_up();
+        }
+        self.retire();
+    }
+
+    pub(super) fn note_offspring(&mut self) {
+        let Some(child) = &self.child else { return };
+        let mut found = processes::offspring(child.process.id(), child.dir.path());
+        found.retain(|new| self.offspring.iter().all(|known| known.id() != new.id()));
+        self.offspring.extend(found);
+    }
+
+    /// Waits for `channel`, and keeps the plugin's prints flowing meanwhile.
+    pub(super) fn wait<T>(
+        &mut self,
+        channel: &Receiver<T>,
+        limit: Duration,
+    ) -> Result<Result<T, RecvError>, PluginError> {
+        let deadline = Instant::now() + limit;
+        loop {
+            // What has come counts, however late it is looked at.
+            if let Ok(message) = channel.try_recv() {
+                return Ok(Ok(message));
+            } else if Instant::now() >= deadline {
+                return Err(PluginError::new(
+                    ErrorKind::TimedOut,
+                    format!("nothing came within {limit:?}"),
+                ));
+            }
+            let printed = match (&self.child, &self.prints) {
+                (Some(child), _) => child.printed(),
+                (None, prints) => prints.as_ref().map_or_else(never, |it| it.channel().clone()),
+            };
+            select! {
+                recv(channel) -> received => return Ok(received),
+                recv(at(deadline)) -> _ => {}
+                recv(self.interrupt.channel()) -> _ => {
+                    return Err(PluginError::new(ErrorKind::Cancelled, "it was interrupted"));
+                }
+                recv(printed) -> printed => match &mut self.child {
+                    Some(child) => child.print(printed),
+                    None if matches!(printed, Ok(Ok(_))) => {}
+                    None => self.prints = None,
+                },
+            }
+        }
+    }
+
+    pub(super) fn pause(&mut self) {
+        let _ = self.wait(&never::<()>(), MOMENT);
+    }
+
+    /// Looks again and again until `holds`, and says whether it did within `limit`.
+    pub(super) fn until(
+        &mut self,
+        limit: Duration,
+        mut holds: impl FnMut(&mut Self) -> bool,
+    ) -> bool {
+        let start = Instant::now();
+        while !holds(self) {
+            if start.elapsed() >= limit || self.interrupt.is_cancelled() {
+                return false;
+            }
+            let _ = self.wait(&never::<()>(), MOMENT / 5);
+        }
+        true
+    }
+
+    pub(super) fn reply<T>(&mut self, call: Pending<T>) -> Result<T, PluginError> {
+        call.read(self.wait(call.channel(), self.timeout)?)
+    }
+
+    /// The next message of a stream. `None` is its clean end.
+    pub(super) fn next<T>(
+        &mut self,
+        stream: &Stream<T>,
+        limit: Duration,
+    ) -> Result<Option<T>, PluginError> {
+        stream.read(self.wait(stream.channel(), limit)?)
+    }
+
+    /// Reads a stream for a moment, and says how it has ended if it has: `None` is cleanly.
+    pub(super) fn end_of<T>(&mut self, stream: &Stream<T>) -> Option<Option<PluginError>> {
+        // It has acted on all that came before when it answers this.
+        if let Some(connection) = self.connection.clone() {
+            let _ = self.reply(connection.info());
+        }
+        self.pause();
+        // One more than is queued finds a clean end, and a flood is not followed.
+        for _ in 0..=stream.channel().len() {
+            let received = select! {
+                recv(stream.channel()) -> received => received,
+                default => return None,
+            };
+            match stream.read(received) {
+                Ok(Some(_)) => {}
+                ended => return Some(ended.err()),
+            }
+        }
+        None
+    }
+
+    /// Makes a call that blocks, on a thread of its own. It is cancelled after `limit`.
+    pub(super) fn during<T: Send + 'static>(
+        &mut self,
+        limit: Duration,
+        call: impl FnOnce(&Cancel) -> Result<T, PluginError> + Send + 'static,
+    ) -> Result<T, PluginError> {
+        let ((sender, done), (_canceller, cancel)) = (bounded(1), Cancel::new());
+        let thread = Thread::spawn("check-call", move || drop(sender.send(call(&cancel))))?;
+        let result = self.wait(&done, limit)?;
+        thread.join(Instant::now() + self.grace);
+        result.unwrap_or_else(|_| Err(PluginError::other("the call has panicked")))
+    }
+
+    /// Whether `error` came of the process's end. Call it before the next connection.
+    pub(super) fn died(&mut self, error: &PluginError) -> bool {
+        let broken = error.kind() == ErrorKind::Unavailable;
+        // A connection breaks a moment before its process is seen to have exited.
+        let lag = if broken { self.grace } else { Duration::ZERO };
+        if self.child.as_ref().is_some_and(|child| child.process.wait(lag)) {
+            self.note_offspring();
+            let failure = self.child.as_mut().map(|child| child.explain(Fault::Exited(None)));
+            self.death = failure.map(|failure| failure.to_string());
+            (self.connection, self.child) = (None, None);
+        }
+        self.death.is_some()
+    }
+
+    /// Says what came of `call`, with the plugin's last words if it has died.
+    pub(super) fn seen(&mut self, call: &str, error: &PluginError) -> String {
+        self.died(error);
+        match &self.death {
+            Some(death) => format!("at {call}, {death}"),
+            None if error.message().starts_with(call) => error.to_string(),
+            None => format!("{call}: {error}"),
+        }
+    }
+}
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        self.retire();
+        for process in &self.offspring {
+            if process.signal(Signal::KILL).is_ok() {
+                process.wait(self.grace);
+            }
+        }
+        for launch in self.loader.runtime.launches() {
+            let _ = files::remove_tree(launch.path());
+        }
+        self.loader.runtime.tidy();
+    }
+}
