@@ -1,0 +1,121 @@
+//! Each example, built and run. The plugins are built with no feature.
+
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use hostler::Host;
+use hostler::config::AgentConfig;
+use hostler::model::DeviceNode;
+use hostler::plugin::Cancel;
+use serde_json::{Value, json};
+
+use crate::external::External;
+use crate::lifecycle::{Task, wait};
+use crate::support::{Sandbox, peers, process};
+
+fn build(args: &[&str]) -> Vec<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    // The tests may run as root where the build did not, and must leave no file of root's there.
+    let builder = std::env::current_exe().unwrap().metadata().unwrap();
+    cargo.uid(builder.uid()).gid(builder.gid());
+    cargo.current_dir(peers::repository("")).args(["build", "--offline", "--message-format=json"]);
+    let printed = process::run(cargo.args(args));
+    let messages = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).collect()
+}
+
+/// An example that is a plugin.
+pub fn plugin(name: &str) -> &'static Path {
+    static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        build(&["--no-default-features", "--example=serial-ports", "--example=timer-driver"])
+    });
+    BUILT.iter().find(|path| path.ends_with(name)).unwrap()
+}
+
+/// Links `serial-ports` in, and makes a machine whose one real port, `ttyUSB7`, reads as zeros.
+/// Gives the plugin's block.
+pub fn serial_ports(sandbox: &Sandbox) -> String {
+    for (port, driver, kind) in
+        [("ttyUSB7", "ftdi_sio", None), ("ttyS1", "serial8250", Some("0\n"))]
+    {
+        let device = sandbox.dir(&format!("sys/class/tty/{port}/device"));
+        symlink(format!("../../../bus/drivers/{driver}"), device.join("driver")).unwrap();
+        if let Some(kind) = kind {
+            sandbox.write(&format!("sys/class/tty/{port}/type"), kind);
+        }
+    }
+    sandbox.dir("sys/class/tty/tty0");
+    symlink("/dev/zero", sandbox.dir("dev").join("ttyUSB7")).unwrap();
+    sandbox.link("serial-ports", plugin("serial-ports"));
+    let (sysfs, dev) = (sandbox.path("sys"), sandbox.path("dev"));
+    format!("plugin \"serial-ports\" {{\n config {{\n sysfs = {sysfs:?}\n dev = {dev:?}\n }}\n}}\n")
+}
+
+#[test]
+fn the_device_plugin_is_short_and_finds_the_ports_that_are_fitted() {
+    assert!(include_str!("../../examples/serial-ports.rs").lines().count() < 60);
+    let sandbox = Sandbox::new();
+    let config = AgentConfig::load([sandbox.config(&serial_ports(&sandbox))]).unwrap();
+    let host = Host::builder().without_builtins().config(&config).start().unwrap();
+    let node = host.first_batch().node;
+    let [group] = node.devices()[..] else { panic!("{node:#?}") };
+    assert_eq!((group.id().as_str(), group.devices.len()), ("linux/serial/ftdi_sio", 1));
+    let reservation = host.devices().reserve(&group.id(), &["ttyUSB7"]).unwrap();
+    let on_host = sandbox.path("dev/ttyUSB7").display().to_string();
+    assert_eq!(reservation.devices, [DeviceNode::new(on_host, "/dev/ttyUSB7")]);
+
+    std::fs::remove_dir_all(sandbox.path("sys/class/tty/ttyUSB7")).unwrap();
+    host.devices().reserve(&group.id(), &["ttyUSB7"]).unwrap_err();
+}
+
+#[test]
+fn the_device_plugin_looks_past_the_generic_drivers_of_newer_kernels() {
+    let sandbox = Sandbox::new();
+    let config = AgentConfig::load([sandbox.config(&serial_ports(&sandbox))]).unwrap();
+    let mut device = String::from("sys/devices");
+    for driver in ["serial", "ctrl", "port"] {
+        device = format!("{device}/{driver}0");
+        symlink(format!("../drivers/{driver}"), sandbox.dir(&device).join("driver")).unwrap();
+    }
+    symlink(sandbox.path(&device), sandbox.dir("sys/class/tty/ttyS0").join("device")).unwrap();
+    let host = Host::builder().without_builtins().config(&config).start().unwrap();
+    let groups: Vec<_> = host.first_batch().node.devices().iter().map(|it| it.id()).collect();
+    assert_eq!(groups, ["linux/serial/ftdi_sio", "linux/serial/serial"]);
+}
+
+#[test]
+fn the_driver_runs_recovers_and_stops_its_tasks() {
+    let external = External::link("timer", plugin("timer-driver"), |builder| builder);
+    let driver = external.driver();
+    let start = |duration| {
+        let mut task = Task::new(&*driver);
+        task.configure(&*driver, &json!({"duration": duration})).unwrap();
+        task.start(&driver).map(|handle| (task, handle))
+    };
+    assert!(start("soon").err().unwrap().message().contains("not a duration"));
+    let (_short, handle) = start("50ms").unwrap();
+    assert!(wait(&handle).is_success());
+
+    let (mut task, handle) = start("1h").unwrap();
+    let handle = task.open(&external.kill(), &handle.stored());
+    handle.destroy(false).unwrap_err();
+    handle.kill(None, Duration::ZERO, &Cancel::never()).unwrap();
+    assert_eq!(wait(&handle).exit_code, 1);
+}
+
+#[test]
+fn the_embedded_host_lists_and_reserves() {
+    let sandbox = Sandbox::new();
+    sandbox.link("timer-driver", plugin("timer-driver"));
+    let config = sandbox.config(&serial_ports(&sandbox));
+    let mut host = Command::new(&build(&["--example=embedded-host"])[0]);
+    assert_eq!(
+        process::run(host.arg(sandbox.plugin_dir()).arg(config)),
+        "driver timer: Healthy\n\
+         device linux/serial/ftdi_sio/ttyUSB7: {\"SERIAL_PORTS\": \"ttyUSB7\"}\n"
+    );
+}
