@@ -7,6 +7,7 @@ mod faults;
 mod jar;
 #[path = "../drivers/lifecycle.rs"]
 mod lifecycle;
+mod podman;
 mod served;
 #[path = "../support/mod.rs"]
 mod support;

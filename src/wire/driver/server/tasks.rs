@@ -58,7 +58,10 @@ impl Tasks {
             return Err(PluginError::other(message).recoverable());
         }
         match tasks.entry(id.into()) {
-            Entry::Vacant(free) => Ok(_ = free.insert(task)),
+            Entry::Vacant(free) => {
+                free.insert(task);
+                Ok(())
+            }
             Entry::Occupied(_) => {
                 Err(PluginError::invalid(format!("task {id:?} has been started already")))
             }
@@ -147,7 +150,10 @@ impl Tasks {
         force: bool,
     ) -> Result<(), PluginError> {
         let (config, created) = match self.get(id).ok_or_else(not_found)? {
-            Task::Starting(abort) if force => return Ok(abort.now()),
+            Task::Starting(abort) if force => {
+                abort.now();
+                return Ok(());
+            }
             Task::Starting(_) => return Err(PluginError::other("the task is still starting")),
             Task::Open(handle, created) => match handle.destroy(force) {
                 Err(error) if error.kind() != ErrorKind::TaskNotFound => return Err(error),
