@@ -8,7 +8,6 @@
 //! The library is a guest. It logs through [`log`], with plugins' output under the target
 //! `hostler::output`. It installs no logger and no signal handler, never exits the process, and
 //! has no globals. Only [`serve`] takes the process over.
-#![allow(dead_code, unused_imports)]
 
 #[cfg(feature = "host")]
 mod batcher;

@@ -15,7 +15,6 @@ mod source;
 mod tests;
 
 pub use agent::AgentConfig;
-pub(crate) use agent::PluginBlock;
 #[cfg(feature = "tasks")]
 pub use job::{JobFile, JobVariables};
 pub use source::FileLimits;

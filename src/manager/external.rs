@@ -84,11 +84,12 @@ impl<R, S> Session<'_, R, S> {
         let (reports, error) = self.reports.changes(first);
         self.reporter.report(reports.into_iter().map(convert));
         match error {
-            Some(error) => Err(fingerprint_fault(error)),
+            Some(error) => return Err(fingerprint_fault(error)),
             // A device plugin is asked for stats only once it has reported.
-            None if self.side.opened => Ok(()),
-            None => Ok(self.side.open()),
+            None if !self.side.opened => self.side.open(),
+            None => {}
         }
+        Ok(())
     }
 }
 
