@@ -9,6 +9,9 @@
 //! `hostler::output`. It installs no logger and no signal handler, never exits the process, and
 //! has no globals. Only [`serve`] takes the process over.
 
+// The lower modules hold helpers that only some features call. The full build has no dead code.
+#![cfg_attr(not(all(feature = "tasks", feature = "csi")), allow(dead_code, unused_imports))]
+
 #[cfg(feature = "host")]
 mod batcher;
 pub mod builtin;

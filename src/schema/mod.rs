@@ -17,9 +17,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// The readers of agent and job files share these parts, and they are behind features.
-#![cfg_attr(not(feature = "tasks"), allow(dead_code, unused_imports))]
-
 mod check;
 mod config;
 mod decode;

@@ -32,16 +32,16 @@ pub(crate) fn private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// Whether `path` is, or leads to, a file with an execute bit.
+pub(crate) fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+}
+
 /// The first executable file called `name` in the absolute directories of `PATH`.
 pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
-    };
     let dirs = std::env::var_os("PATH")?;
-    std::env::split_paths(&dirs)
-        .filter(|dir| dir.is_absolute())
-        .map(|dir| dir.join(name))
-        .find(runs)
+    let dirs = std::env::split_paths(&dirs).filter(|dir| dir.is_absolute());
+    dirs.map(|dir| dir.join(name)).find(|path| is_executable(path))
 }
 
 /// The mount points at or under `path`, in the order in which they were mounted.

@@ -1,9 +1,9 @@
 //! Finds a program of the host, and runs it to its end within limits.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::plugin::{Cancel, ErrorKind, PluginError};
+use crate::sys::files::{is_executable, on_path};
 use crate::sys::process::Process;
 use crate::sys::spawn::{detach, tie_to_this_thread};
 use crate::sys::task::Doing;
@@ -46,15 +47,13 @@ impl<'a> Call<'a> {
 impl Tool {
     /// The program `name`: a path, or a name on the host's `PATH`.
     pub(crate) fn find(name: &str) -> Result<Self, PluginError> {
-        let runs = |file: &PathBuf| {
-            fs::metadata(file).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
         let (found, missing) = if name.contains('/') {
-            (std::path::absolute(name).ok().filter(runs), "is not an executable file")
+            (
+                std::path::absolute(name).ok().filter(|file| is_executable(file)),
+                "is not an executable file",
+            )
         } else {
-            let path = std::env::var_os("PATH").unwrap_or_default();
-            let dirs = std::env::split_paths(&path).filter(|dir| dir.is_absolute());
-            (dirs.map(|dir| dir.join(name)).find(runs), "was not found on PATH")
+            (on_path(name), "was not found on PATH")
         };
         found.map(Self).ok_or_else(|| PluginError::other(format!("{name} {missing}")))
     }

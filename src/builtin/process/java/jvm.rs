@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
@@ -35,14 +34,8 @@ pub(super) struct Version {
 impl Jvm {
     /// The first `java` on the host's `PATH`.
     pub(super) fn find() -> Option<Self> {
-        std::env::split_paths(&std::env::var_os("PATH")?).filter(|dir| dir.is_absolute()).find_map(
-            |dir| {
-                let file = fs::metadata(dir.join("java")).ok()?;
-                let path = fs::canonicalize(dir.join("java")).ok()?;
-                (file.is_file() && file.permissions().mode() & 0o111 != 0)
-                    .then(|| Self { path, modified: file.modified().ok() })
-            },
-        )
+        let path = fs::canonicalize(crate::sys::files::on_path("java")?).ok()?;
+        Some(Self { modified: fs::metadata(&path).ok()?.modified().ok(), path })
     }
 
     /// The directory that it is installed in, if it has the usual layout.
