@@ -167,6 +167,14 @@ impl Drop for Podman {
     fn drop(&mut self) {
         self.stop_service();
         // Containers have namespaces of their own, so ours does not end them.
+        // `rm` leaves running one that the service was in the middle of stopping.
+        let listed = self.command().args(["ps", "--all", "--format={{.State}} {{.Pid}}"]).output();
+        let listed = listed.map(|output| output.stdout).unwrap_or_default();
+        for line in String::from_utf8_lossy(&listed).to_lowercase().lines() {
+            if let Some(Ok(pid @ 2..)) = line.strip_prefix("stopping ").map(str::parse) {
+                process::signal(pid, process::Signal::KILL);
+            }
+        }
         let remove = ["rm", "--all", "--force", "--time=0"];
         let _ = self.command().args(remove).output();
     }
