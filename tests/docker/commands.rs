@@ -21,7 +21,9 @@ fn run_pulls_with_a_helpers_credentials_and_shows_it() {
     let answer = format!(r#"{{"Username": "{USER}", "Secret": "{PASSWORD}"}}"#);
     let helper = format!("[ \"$1 $(cat)\" = 'get {}' ] && echo '{answer}'", registry.address);
     helpers.script("docker-credential-test", &helper);
-    sandbox.config("plugin \"docker\" { config { auth { helper = \"test\" } } }");
+    sandbox.config(
+        r#"plugin "docker" { config { auth { helper = "test" } gc { image_delay = "0s" } } }"#,
+    );
     sandbox.write("job.hcl", job("docker", &image.name, "echo $NOMAD_TASK_NAME; exit 3", ""));
     let output = hostler(&sandbox, &["run", "job.hcl"])
         .env("PATH", format!("{}:/usr/bin:/bin", helpers.plugin_dir().display()))
@@ -32,7 +34,7 @@ fn run_pulls_with_a_helpers_credentials_and_shows_it() {
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(3), &b"work\n"[..]), "{said}");
     assert!(said.contains("Downloading image") && said.contains("1 of 1 layers"), "{said}");
     assert_eq!(proxy.requests("/images/create").len(), 1);
-    assert!(image.containers().is_empty());
+    assert!(!image.exists());
 }
 
 #[test]

@@ -13,31 +13,42 @@ use crate::model::printable;
 use crate::plugin::{Cancel, Canceller};
 use crate::sys::thread::Thread;
 
+/// How long a shutdown waits for the removal of images whose delay is over.
+const STOP_TIME: Duration = Duration::from_secs(10);
+
 /// Dropping it ends the thread.
 pub(super) struct Janitor {
-    canceller: Canceller,
+    stop: Canceller,
+    abort: Canceller,
     thread: Thread,
 }
 
 impl Janitor {
     pub(super) fn start(shared: Arc<Shared>) -> io::Result<Self> {
-        let (canceller, cancel) = Cancel::new();
-        Ok(Self { canceller, thread: Thread::spawn("docker-gc", move || run(&shared, &cancel))? })
+        let ((stop, stopped), (abort, aborted)) = (Cancel::new(), Cancel::new());
+        let thread = Thread::spawn("docker-gc", move || {
+            run(&shared, &stopped, &aborted);
+            // A host with no data directory gets no other chance.
+            while shared.images.collect(&aborted) == Some(Duration::ZERO) {}
+        })?;
+        Ok(Self { stop, abort, thread })
     }
 
     pub(super) fn stop(self) {
-        drop(self.canceller);
-        self.thread.join(Instant::now() + Duration::from_secs(5));
+        drop(self.stop);
+        self.thread.join(Instant::now() + STOP_TIME);
+        drop(self.abort);
     }
 }
 
-fn run(shared: &Shared, cancel: &Cancel) {
+/// A removal that has begun goes on after `cancel`, until `aborted`.
+fn run(shared: &Shared, cancel: &Cancel, aborted: &Cancel) {
     let dangling = &shared.settings.gc.dangling_containers;
     let (period, grace) = (dangling.period.get(), dangling.creation_grace.get());
     // However short the period, a restarted host gets the time to open its tasks again.
     let mut sweep_due = if dangling.enabled { after(period.max(grace)) } else { never() };
     while !cancel.is_cancelled() {
-        let removal_due = shared.images.collect(cancel).map_or_else(never, after);
+        let removal_due = shared.images.collect(aborted).map_or_else(never, after);
         select! {
             recv(cancel.channel()) -> _ => {}
             recv(shared.images.bell()) -> _ => {}
