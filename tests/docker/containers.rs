@@ -242,3 +242,8 @@ fn a_start_that_fails_leaves_no_container() {
     assert!(error.message().contains("/absent") && !error.is_recoverable(), "{error}");
     assert!(rig.image.containers().is_empty());
 }
+
+#[test]
+fn the_plugins_schema_fits_its_struct() {
+    assert_eq!(hostler::builtin::by_name("docker").unwrap().mismatches(), [""; 0]);
+}

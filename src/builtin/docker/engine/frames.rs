@@ -39,12 +39,11 @@ pub(in super::super) fn read_frame(
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_cut_stream_gives_whole_frames_and_then_an_error(

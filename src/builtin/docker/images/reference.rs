@@ -77,12 +77,11 @@ impl fmt::Display for Reference {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_name_comes_apart_as_it_was_put_together(

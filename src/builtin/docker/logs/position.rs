@@ -84,12 +84,11 @@ impl Reading {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn readings_that_break_anywhere_copy_each_message_once(
