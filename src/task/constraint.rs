@@ -24,13 +24,15 @@ enum Operand {
     Id,
 }
 
+/// How a version must compare to another.
+type Bound = (fn(Ordering) -> bool, Version);
+
 enum Test {
     Order(fn(Ordering) -> bool),
     Differs,
     IsSet(bool),
     Matches(Regex),
-    /// The bounds that a version must keep.
-    Version(Vec<(fn(Ordering) -> bool, Version)>),
+    Version(Vec<Bound>),
     ContainsAll,
     ContainsAny,
 }
@@ -128,8 +130,7 @@ fn order(operator: &str) -> Option<fn(Ordering) -> bool> {
 }
 
 /// Reads `>= 1.2, < 2`. `~> 1.2.3` lets only the last number rise.
-#[expect(clippy::type_complexity, reason = "it is the content of Test::Version")]
-fn bounds(range: &str) -> Option<Vec<(fn(Ordering) -> bool, Version)>> {
+fn bounds(range: &str) -> Option<Vec<Bound>> {
     let mut bounds = Vec::new();
     for part in range.split(',') {
         let (operator, version) = part.split_at(part.find(char::is_alphanumeric)?);

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use crossbeam_channel::select;
+
 use super::launch::{self, GLANCE};
 use super::record::{Outcome, Stage, TaskRecord};
 use super::runner::Runner;
@@ -10,7 +12,7 @@ use super::slot::{Live, Slot};
 use super::{JobKind, check, csi, dirs};
 use crate::keeper::Keeper;
 use crate::model::{ExitResult, StoredHandle, format_duration, shorten};
-use crate::plugin::{Driver, ErrorKind, PluginError};
+use crate::plugin::{Cancel, Driver, ErrorKind, PluginError};
 
 /// How often a cleanup, or the removal of a run, is tried while it may yet succeed.
 const TRIES: u32 = 8;
@@ -163,7 +165,16 @@ impl Worker<'_> {
             }
             _ => handle.kill(None, Duration::ZERO, &self.runner.leaving)?,
         }
-        handle.wait(&self.runner.leaving)
+        // It has ended by now, unless its driver is wrong about that.
+        let (_canceller, cancel) = Cancel::new();
+        let failure = |kind| PluginError::new(kind, "it was killed, and has not ended");
+        select! {
+            recv(handle.clone().wait_channel(&cancel)) -> ended => {
+                ended.unwrap_or_else(|_| Err(failure(ErrorKind::Unavailable)))
+            }
+            recv(self.runner.leaving.channel()) -> _ => Err(failure(ErrorKind::Cancelled)),
+            default(self.runner.host.timing.call) => Err(failure(ErrorKind::TimedOut)),
+        }
     }
 
     fn destroy(&mut self) -> Result<(), Left> {

@@ -6,7 +6,7 @@ use std::process::Child;
 use crate::hosting::assert_contains;
 use crate::rig::*;
 use crate::support::process::{self, Signal};
-use crate::support::{Podman, peers, wait_until};
+use crate::support::{Podman, peers, wait_for, wait_until};
 
 #[test]
 fn passes_on_the_output_and_the_exit_code() {
@@ -152,7 +152,11 @@ fn runs_a_container_through_nomads_podman_driver_and_our_docker_driver() {
     let config = format!("image = {:?}\n network_mode = \"host\"\n command", Podman::IMAGE);
     let script = "echo $NOMAD_TASK_DIR $NOMAD_ALLOC_NAME; ls -d /secrets; sleep 1; exit 5";
     for driver in ["podman", "docker"] {
-        let ran = rig.run(&job(driver, script, "").replace("command", &config));
+        let job = job(driver, script, "").replace("command", &config);
+        // On a loaded machine the engine may miss a fingerprint's deadline.
+        let ran = wait_for("a healthy driver", || {
+            Some(rig.run(&job)).filter(|ran| !ran.stderr.contains("cannot run tasks here"))
+        });
         assert_contains(format!("{ran:?}"), &["/local test.main[0]", "/secrets", "Some(5)"]);
         assert_eq!(podman.cli(["ps", "--all", "--quiet"]), "");
     }

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hostler::Host;
 use hostler::model::{
     CreatedResources, DriverFingerprint, ExitResult, StoredHandle, TaskConfig, TaskNetwork,
 };
@@ -12,8 +11,9 @@ use hostler::plugin::{
     Cancel, Driver, ErrorKind, Plugin, PluginError, Started, TaskContext, TaskHandle,
 };
 use hostler::task::{HostedTask, Phase, TaskError};
+use hostler::{Host, HostBuilder};
 
-use crate::hosting::{assert_contains, start};
+use crate::hosting::{assert_contains, start, timing};
 use crate::rig::*;
 use crate::support::wait_until;
 
@@ -53,9 +53,13 @@ impl Scripted {
     }
 
     fn host(&self, rig: &Rig) -> Host {
+        start(self.builder(rig))
+    }
+
+    fn builder(&self, rig: &Rig) -> HostBuilder {
         let driver = self.clone();
         let make = move |_: serde::de::IgnoredAny, _: &_| Ok(driver.clone());
-        start(rig.durable().without_builtins().plugin(Plugin::driver("scripted", "1.0.0", make)))
+        rig.durable().without_builtins().plugin(Plugin::driver("scripted", "1.0.0", make))
     }
 }
 
@@ -202,4 +206,18 @@ fn the_next_host_undoes_a_start_that_was_cut_short_and_cleans_up() {
     let calls =
         "prestart, start 80, abandon, prestart, start 80, wait, open, wait, destroy, cleanup ab";
     assert_eq!(driver.calls(), calls);
+}
+
+#[test]
+fn a_stop_does_not_hang_on_a_task_that_never_ends() {
+    let (rig, driver) = (Rig::new(), Scripted::new(vec![("wait", None); 100]));
+    let mut timing = timing();
+    timing.call = Duration::from_secs(1);
+    let host = start(driver.builder(&rig).timing(timing));
+    let task = run(&rig, &host);
+    wait_until("the wait", || driver.calls().ends_with("wait"));
+    task.stop().unwrap();
+    let info = finished(&task);
+    assert_eq!((info.phase, info.exit), (Phase::Stopped, None));
+    assert_contains(driver.calls(), &["wait, kill, wait", "abandon, cleanup ab"]);
 }

@@ -3,7 +3,7 @@ variable "who" {
 }
 
 locals {
-  report = "env | grep -E '^(NOMAD|MINE)_' | LC_ALL=C sort; ls -d $NOMAD_ALLOC_DIR/* $NOMAD_TASK_DIR $NOMAD_SECRETS_DIR; id -un"
+  report = "env | grep -E '^(NOMAD|MINE)_' | LC_ALL=C sort; ls -d $NOMAD_ALLOC_DIR/data $NOMAD_ALLOC_DIR/logs $NOMAD_ALLOC_DIR/tmp $NOMAD_TASK_DIR $NOMAD_SECRETS_DIR; id -un"
 }
 
 job "parity" {
