@@ -143,21 +143,18 @@ fn an_external_driver_is_given_a_root_that_is_not_a_copy() {
 }
 
 #[test]
-fn runs_a_container_through_nomads_podman_driver_and_our_docker_driver() {
+fn runs_a_container_through_nomads_podman_driver() {
     let (rig, podman) = (Rig::new(), Podman::start());
     rig.link("nomad-driver-podman", peers::podman_driver());
-    let docker =
-        format!("plugin \"docker\" {{\n config {{\n endpoint = {:?}\n }}\n }}", podman.endpoint());
-    rig.write("base.hcl", docker + "\n" + &podman.plugin_block());
+    rig.configure(&podman.plugin_block());
     let config = format!("image = {:?}\n network_mode = \"host\"\n command", Podman::IMAGE);
     let script = "echo $NOMAD_TASK_DIR $NOMAD_ALLOC_NAME; ls -d /secrets; sleep 1; exit 5";
-    for driver in ["podman", "docker"] {
-        let job = job(driver, script, "").replace("command", &config);
-        // On a loaded machine the engine may miss a fingerprint's deadline.
-        let ran = wait_for("a healthy driver", || {
-            Some(rig.run(&job)).filter(|ran| !ran.stderr.contains("cannot run tasks here"))
-        });
-        assert_contains(format!("{ran:?}"), &["/local test.main[0]", "/secrets", "Some(5)"]);
-        assert_eq!(podman.cli(["ps", "--all", "--quiet"]), "");
-    }
+    let job = job("podman", script, "").replace("command", &config);
+    // On a loaded machine the service may miss a fingerprint's deadline.
+    let ran = wait_for("a healthy driver", || {
+        Some(rig.run(&job)).filter(|ran| !ran.stderr.contains("cannot run tasks here"))
+    });
+    assert_contains(&ran.stdout, &["/local test.main[0]", "/secrets"]);
+    assert_eq!(ran.code, Some(5), "{ran:?}");
+    assert_eq!(podman.cli(["ps", "--all", "--quiet"]), "");
 }

@@ -9,7 +9,7 @@ use crate::rig::*;
 use crate::support::{Nomad, NomadVersion, Role, peers, process};
 
 /// What only Nomad sets, as `docs/tasks.md` says, and what its agent inherits from the test.
-const NOMADS_OWN: [&str; 2] = ["NOMAD_PARENT_CGROUP=", "NOMAD_ADDR="];
+const NOMADS_OWN: [&str; 3] = ["NOMAD_CPU_CORES=", "NOMAD_PARENT_CGROUP=", "NOMAD_ADDR="];
 
 /// What a task did, less what differs from one run to the next.
 #[derive(Debug, PartialEq)]

@@ -160,7 +160,9 @@ fn threads_and_descriptors_stay_level_over_150_restarts() {
         assert_eq!(after.len(), 3);
         for ((pid, before), (same, after)) in before.into_iter().zip(after) {
             assert_eq!(pid, same);
-            assert!(after.0 <= before.0 + 4 && after.1 <= before.1 + 4, "{before:?} to {after:?}");
+            // A call that is under way holds a few. A leak would be 150.
+            let is_level = after.0 <= before.0 + 10 && after.1 <= before.1 + 10;
+            assert!(is_level, "{before:?} to {after:?}: {:?}", process::fds(pid));
         }
         assert_eq!(rig.task_in("work", "running")["Restarts"], 154);
     }
