@@ -177,8 +177,7 @@ fn health(subject: &mut Subject) -> Outcome {
 fn ask_info(subject: &mut Subject) -> Result<PluginInfo, Flaw> {
     let advice =
         [STOPS_AGENT, "answer PluginInfo with the type driver or device, a name and versions"];
-    let call =
-        subject.connection().map_err(|_| fail("it does not start a second time", advice))?.info();
+    let call = subject.connection()?.info();
     subject.reply(call).map_err(|error| fail(subject.seen("PluginInfo", &error), advice))
 }
 
@@ -244,8 +243,7 @@ fn config(subject: &mut Subject, setup: Setup) -> Outcome {
         "it does not run the plugin",
         "give it the config that it needs, with --config; or have it take its defaults, and report what the machine lacks in its fingerprint",
     ];
-    let connection =
-        subject.connection().map_err(|_| fail("it does not start a second time", advice))?;
+    let connection = subject.connection()?;
     let call =
         connection.set_config(setup.msgpack.clone(), &subject.loader.context, &setup.api_version);
     subject.reply(call).map_err(|error| fail(subject.seen("SetConfig", &error), advice))?;

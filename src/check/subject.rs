@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, RecvError, at, bounded, never, select};
 use rustix::process::Signal;
 
 use super::observer::Observer;
-use super::report::{Flaw, skip};
+use super::report::{Flaw, fail, skip};
 use super::{Check, CheckError, Target, processes};
 use crate::loader::{Child, Failure, Fault, Limits, Loader, Timing};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
@@ -41,6 +41,8 @@ pub(super) struct Subject {
     pub(super) offspring: Vec<Process>,
     /// How the last launch ended, if it has.
     death: Option<String>,
+    /// Whether a launch after the first has failed.
+    given_up: bool,
 }
 
 #[derive(Clone)]
@@ -77,6 +79,7 @@ impl Subject {
             prints: None,
             offspring: Vec::new(),
             death: None,
+            given_up: false,
         })
     }
 
@@ -125,14 +128,27 @@ impl Subject {
         if let Some(connection) = self.connection.clone().filter(|_| !dead) {
             return Ok(connection);
         }
-        let again = |why: String| skip(format!("it could not be launched again: {why}"));
-        let connection = self.open().map_err(|failure| again(failure.to_string()))?;
+        if self.given_up {
+            return Err(skip("the plugin could not be launched again"));
+        }
+        self.relaunch().map_err(|why| {
+            self.given_up = !self.interrupt.is_cancelled();
+            let advice = [
+                "it launches a plugin up to three times at a start, and again after a crash",
+                "let nothing that an earlier launch has left, such as a lock, stop the next",
+            ];
+            fail(format!("it could not be launched again: {why}"), advice)
+        })
+    }
+
+    fn relaunch(&mut self) -> Result<Connection, String> {
+        let connection = self.open().map_err(|failure| failure.to_string())?;
         if let Some(Setup { msgpack, api_version, is_driver }) = self.setup.clone() {
             let call = connection.set_config(msgpack, &self.loader.context, &api_version);
             if let Err(error) = self.reply(call) {
                 let why = self.seen("SetConfig", &error);
                 self.retire();
-                return Err(again(why));
+                return Err(why);
             }
             if is_driver {
                 // How it answers is a check of its own.

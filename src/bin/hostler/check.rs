@@ -12,7 +12,7 @@ use hostler::config::AgentConfig;
 use hostler::model::parse_duration;
 use hostler::plugin::Cancel;
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::SIGINT;
 
 use crate::common::Common;
 use crate::failure::{Failure, Outcome};
@@ -100,12 +100,10 @@ pub fn run(args: Args, common: &Common) -> Outcome {
 /// The first signal ends the run and clears up. The second ends the process.
 fn until_signalled(check: Check, tracing: bool) -> Result<Report, Failure> {
     let ((canceller, cancel), (sender, caught)) = (Cancel::new(), bounded(1));
-    let mut canceller = Some(canceller);
-    signals::catch(&[SIGINT, SIGTERM], move |signal| {
-        let _ = sender.try_send(signal);
-        if canceller.take().is_none() {
-            signals::die_by(signal);
-        }
+    let interrupts = signals::Interrupts::catch()?;
+    signals::spawn("interrupt", move || {
+        let _ = interrupts.0.recv().map(|signal| sender.send(signal));
+        drop((interrupts, canceller));
     })?;
     let _progress = (!tracing).then(|| show::Progress::new("checking the plugin"));
     check.interrupt_on(cancel).run().map_err(|error| match error {

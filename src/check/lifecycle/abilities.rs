@@ -78,7 +78,8 @@ fn refused(subject: &mut Subject, call: &str, error: &PluginError, advice: Advic
     let broken = subject.died(error)
         || matches!(error.kind(), ErrorKind::NotSupported | ErrorKind::TimedOut);
     let seen = subject.seen(call, error);
-    if broken { fail(seen, advice) } else { warn(seen, advice) }
+    let look = "see whether the cause lies with this task, this machine or the driver";
+    if broken { fail(seen, advice) } else { warn(seen, [advice[0], look]) }
 }
 
 fn signal(run: &mut Run<'_>) -> Outcome {

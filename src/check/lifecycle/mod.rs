@@ -91,8 +91,10 @@ fn start(subject: &mut Subject, trial: &Arc<Trial>) -> Result<(Arc<dyn TaskHandl
         Ok(handle) => Ok((handle, "the task has started".into())),
         Err(error) => {
             trial.give_up();
-            // The thread lets go of it when it has given up, and it must go before its host.
-            Cancel::never().wait(Duration::from_millis(100));
+            // A start that is still under way is being undone, which takes the plugin.
+            if Arc::strong_count(trial) > 1 {
+                Cancel::never().wait(subject.grace);
+            }
             Err(fail(subject.seen("StartTask", &error), advice))
         }
     }
