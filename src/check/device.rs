@@ -1,11 +1,11 @@
 //! The checks of a device plugin.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::ending;
 use super::report::{Flaw, Outcome, Sheet, fail, skip, some_of, warn};
 use super::subject::Subject;
-use crate::loader::Timing;
 use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
 use crate::plugin::{ErrorKind, PluginError};
 use crate::wire::client::{RemoteDevice, Stream};
@@ -22,6 +22,8 @@ pub(super) const NAMES: &[&str] = &[
 ];
 const DROPS: &str =
     "it drops the plugin's devices, and does not ask again until the agent restarts";
+/// Short, for a plugin that lets one pass before its first report.
+const STATS_INTERVAL: Duration = Duration::from_millis(100);
 const UNKNOWN_ID: &str = "hostler-check-no-such-device";
 
 pub(super) fn run(subject: &mut Subject, sheet: &mut Sheet) {
@@ -122,16 +124,22 @@ fn statistics(
     groups: &[DeviceGroup],
     kept: &mut Option<Stream<Vec<DeviceGroupStats>>>,
 ) -> Outcome {
-    let advice =
-        ["it shows no statistics for the devices", "send a report at once, and at each interval"];
-    let stream =
-        kept.insert(RemoteDevice(subject.connection()?).stats(Timing::default().stats_interval));
-    let stats = match subject.next(stream, 3 * subject.grace) {
+    let advice = [
+        "it shows no statistics for the devices",
+        "keep the stream open, and send a report at each interval if there is one",
+    ];
+    let stream = kept.insert(RemoteDevice(subject.connection()?).stats(STATS_INTERVAL));
+    let limit = subject.grace / 4;
+    let stats = match subject.next(stream, limit) {
         Ok(Some(stats)) => stats,
         Ok(None) => return Err(warn("the stream ended with no report", advice)),
         Err(error) if subject.died(&error) => {
             let advice = ["it launches the plugin again and again", "do not crash in Stats"];
             return Err(fail(subject.seen("Stats", &error), advice));
+        }
+        // That is how a plugin says that it has none.
+        Err(error) if error.kind() == ErrorKind::TimedOut => {
+            return Err(skip(format!("it has sent none within {limit:?}")));
         }
         Err(error) => return Err(warn(subject.seen("Stats", &error), advice)),
     };
@@ -176,6 +184,10 @@ fn reserve_known(subject: &mut Subject, groups: &[DeviceGroup]) -> Outcome {
     ))
 }
 
+fn is_empty(Reservation { env, mounts, devices }: &Reservation) -> bool {
+    env.values().all(String::is_empty) && mounts.is_empty() && devices.is_empty()
+}
+
 /// With an id that it has not reported, or with none.
 fn reserve_badly(subject: &mut Subject, ids: &[String]) -> Outcome {
     let nomad = match ids {
@@ -184,9 +196,7 @@ fn reserve_badly(subject: &mut Subject, ids: &[String]) -> Outcome {
     };
     let advice = [nomad, "return an error"];
     match reserve(subject, ids)? {
-        Ok(nothing) if ids.is_empty() && nothing == Reservation::default() => {
-            Ok("it reserves nothing".into())
-        }
+        Ok(nothing) if ids.is_empty() && is_empty(&nothing) => Ok("it reserves nothing".into()),
         Ok(_) => Err(warn(format!("it makes a reservation for [{}]", some_of(ids)), advice)),
         Err(error) if subject.died(&error) || error.kind() == ErrorKind::TimedOut => {
             Err(warn(subject.seen("Reserve", &error), advice))

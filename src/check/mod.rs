@@ -147,8 +147,8 @@ impl Check {
         self
     }
 
-    /// How long to wait for what should be prompt, such as the exit after a shutdown. Statistics
-    /// get three times this. Default: 2 s.
+    /// How long to wait for what should be prompt, such as the exit after a shutdown. A task's
+    /// statistics get three times this, and a device plugin's a quarter. Default: 2 s.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = grace;
         self

@@ -108,7 +108,8 @@ fn a_job_file_is_run() {
 #[test]
 fn a_signal_ends_the_command_once_it_has_cleared_up() {
     let sandbox = Sandbox::new();
-    let fixture = sandbox.install(device().fault(Fault::Hang("Reserve")).on_open(json!({"do": "spawn"})));
+    let fixture =
+        sandbox.install(device().fault(Fault::Hang("Reserve")).on_open(json!({"do": "spawn"})));
     let mut command = Command::new(env!("CARGO_BIN_EXE_hostler"));
     let mut run = command.args(["check", "--timeout", "1h"]).arg(fixture.path()).spawn().unwrap();
     fixture.wait_for_call("Reserve", 1);

@@ -26,6 +26,13 @@ fn the_example_is_sound() {
     assert_eq!(names(&report, Verdict::Pass).len(), report.findings.len(), "{report}");
 }
 
+#[test]
+fn having_no_statistics_is_no_flaw() {
+    let report = check_with(device().fault(Fault::Hang("Stats")), short_grace);
+    assert_flaws(&report, &[]);
+    assert!(names(&report, Verdict::Skipped).contains(&"device-stats"), "{report}");
+}
+
 cases! {
     silent: check_with(device().fault(Fault::NoFingerprint), short_timeout) => Warn "fingerprint" "nothing came";
     disabled: check(device().fault(Fault::Disabled)) => Warn "fingerprint" "disabled";

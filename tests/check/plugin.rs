@@ -78,7 +78,7 @@ fn it_is_configured_as_nomad_does_it() {
 #[test]
 fn tcp_and_a_plugin_that_prints_much_are_sound() {
     // On TCP the fixture does without the part of go-plugin that looks for the cookie.
-assert_flaws(&check(device().tcp()), &[(Verdict::Warn, "cookie", "serves without")]);
+    assert_flaws(&check(device().tcp()), &[(Verdict::Warn, "cookie", "serves without")]);
     let print = json!({"do": "write", "to": "os.Stdout", "text": "line\n", "repeat": 100_000});
     let report = json!({"do": "fingerprint", "report": {}});
     assert_flaws(
