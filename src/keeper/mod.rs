@@ -11,10 +11,10 @@
 //!
 //! The runner calls, in this order:
 //!
-//! 1. [`Keeper::ensure`] and [`Keeper::collect_logs`], before each start and after its own
+//! 1. `Keeper::ensure` and `Keeper::collect_logs`, before each start and after its own
 //!    restart. Both are idempotent.
-//! 2. [`Keeper::drain`] after each exit, so that the files hold all the output.
-//! 3. [`Keeper::end`] when the task is gone, before it removes the directories.
+//! 2. `Keeper::drain` after each exit, so that the files hold all the output.
+//! 3. `Keeper::end` when the task is gone, before it removes the directories.
 
 mod client;
 mod logs;
