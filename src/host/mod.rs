@@ -37,7 +37,8 @@ use crate::sys::thread::lock;
 /// use hostler::builtin::FsConfig;
 ///
 /// let config = FsConfig { dir: "src".into(), ..Default::default() };
-/// let host = Host::builder().plugin_config("example-fs-device", config).start()?;
+/// let builder = Host::builder().allow_drivers(["raw_exec"]);
+/// let host = builder.plugin_config("example-fs-device", config).start()?;
 /// let node = host.first_batch().node;
 /// assert!(node.devices()[0].devices.iter().any(|device| device.id == "lib.rs"));
 ///

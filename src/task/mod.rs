@@ -8,7 +8,8 @@
 //! use hostler::task::{Group, Job, JobKind, LogStream, Task};
 //! use serde_json::json;
 //!
-//! let host = Host::builder().plugin_config("raw_exec", json!({ "enabled": true })).start()?;
+//! let builder = Host::builder().allow_drivers(["raw_exec"]);
+//! let host = builder.plugin_config("raw_exec", json!({ "enabled": true })).start()?;
 //! let config = Config::from_value(&json!({ "command": "echo", "args": ["hello"] }))?;
 //! let group = Group::new("main", [Task::new("greet", "raw_exec", config)]);
 //! let task = host.tasks().run(&Job::new("demo", JobKind::Batch, [group]))?.remove(0);

@@ -139,7 +139,7 @@ fn threads_and_descriptors_stay_level_over_150_restarts() {
         let rig = Rig::serving("raw_exec");
         let agent = rig.agent();
         let script = "echo >> n; n=$(wc -l < n); if [ $n = 5 ] || [ $n = 155 ]; then trap 'exit 1' HUP; echo at $n.; while :; do sleep 0.05; done; fi; exit 1";
-        rig.detach(&job(driver, &script, "restart {\n attempts = 200\n delay = \"1ms\"\n }"));
+        rig.detach(&job(driver, script, "restart {\n attempts = 200\n delay = \"1ms\"\n }"));
         // The agent's, the keeper's and the driver's. gRPC's own threads come and go.
         let census = || {
             let own = |name: &String| !name.contains("grpc") && !name.contains("event_engine");

@@ -18,8 +18,9 @@ use super::position::{Position, Reading};
 use crate::sys::task::fork;
 use crate::sys::thread::Thread;
 
-/// A message's stamp and the space after it: `2006-01-02T15:04:05.000000000Z `.
-const STAMP_BYTES: usize = 31;
+/// The most that a stamp and the space after it have: `2006-01-02T15:04:05.000000000+07:00 `.
+/// Docker's is always in UTC and nanoseconds. Podman's may have whole seconds, and a zone.
+const MAX_STAMP_BYTES: usize = 36;
 /// The engine cuts a line at 16 KiB.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
@@ -144,7 +145,7 @@ impl Copier {
                 Err(cause) if cause.kind() == io::ErrorKind::InvalidData => return Ok(!follow),
                 Err(cause) => return Err(reply.get_ref().fault(cause)),
             };
-            let Some((stamp, text)) = unstamp(&message) else { continue };
+            let (stamp, text) = unstamp(&message);
             if reading.is_new(&mut self.position, stream, stamp) {
                 self.sinks[stream as usize].write(text);
                 // Without it, only a second copier would be the worse off.
@@ -154,10 +155,21 @@ impl Copier {
     }
 }
 
-fn unstamp(message: &[u8]) -> Option<(u64, &[u8])> {
-    let (stamp, text) = message.split_at_checked(STAMP_BYTES)?;
-    let time = humantime::parse_rfc3339(str::from_utf8(stamp).ok()?.strip_suffix(' ')?).ok()?;
-    Some((time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()?, text))
+/// A message's stamp with its space, and its text.
+fn split_stamp(message: &[u8]) -> Option<(&[u8], &[u8])> {
+    let space = message.iter().take(MAX_STAMP_BYTES).position(|&byte| byte == b' ')?;
+    Some(message.split_at(space + 1))
+}
+
+/// A message's time and text. A time that cannot be read is 0: such messages are then told apart
+/// by their count alone, and none is dropped.
+fn unstamp(message: &[u8]) -> (u64, &[u8]) {
+    let (stamp, text) = split_stamp(message).unwrap_or((b"", message));
+    let time =
+        str::from_utf8(stamp).ok().and_then(|it| humantime::parse_rfc3339(it.trim_end()).ok());
+    let nanos =
+        time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok());
+    (nanos.unwrap_or(0), text)
 }
 
 /// A terminal's log has no frames. A message ends with its line, or where its stamp comes again
@@ -169,12 +181,12 @@ fn read_unframed(
     let mut message = std::mem::take(next_stamp);
     for byte in from.bytes() {
         message.push(byte?);
-        let Some((stamp, text)) = message.split_at_checked(STAMP_BYTES) else { continue };
+        let Some((stamp, text)) = split_stamp(&message) else { continue };
         if text.ends_with(b"\n") {
             break;
         }
         if text.ends_with(stamp) {
-            *next_stamp = message.split_off(message.len() - STAMP_BYTES);
+            *next_stamp = message.split_off(message.len() - stamp.len());
             break;
         }
         if text.len() >= MAX_MESSAGE_BYTES {
@@ -183,4 +195,23 @@ fn read_unframed(
         }
     }
     Ok((!message.is_empty()).then_some((Stream::Stdout, message)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_form_of_stamp_costs_a_message() {
+        for (stamp, nanos) in [
+            ("1970-01-01T00:00:01.000000002Z", 1_000_000_002),
+            ("1970-01-01T00:00:01Z", 1_000_000_000),
+            ("1970-01-01T02:00:01+02:00", 0),
+        ] {
+            let message = format!("{stamp} a b\n");
+            assert_eq!(unstamp(message.as_bytes()), (nanos, &b"a b\n"[..]));
+            let framed = read_unframed(&mut message.repeat(2).as_bytes(), &mut Vec::new()).unwrap();
+            assert_eq!(framed.unwrap().1, message.as_bytes());
+        }
+    }
 }
