@@ -101,3 +101,19 @@ fn a_task_as_the_first_release_stored_it_is_run() {
     assert_eq!((info.phase, info.restarts, &*stdout(&task)), (Phase::Complete, 1, "j.g[2] 81 v\n"));
     assert_eq!(info.messages[0].text, "it exited with code 1");
 }
+
+#[test]
+fn a_hundred_exec_tasks_fit_a_small_file_system_of_their_own() {
+    let rig = Rig::new();
+    // Far too small for one copy of the system's files, and links cannot reach it.
+    let disk = ["-t", "tmpfs", "-o", "size=32m,nr_inodes=10000", "tmpfs"];
+    let dir = rig.dir("data");
+    crate::support::process::run(std::process::Command::new("mount").args(disk).arg(dir));
+    let host = start(rig.durable());
+    let work = task("work", "exec", "echo ready; exec sleep 600", "");
+    let tasks = host.tasks().run(&rig.load(&group(&format!("count = 100\n{work}")))).unwrap();
+    assert_eq!(tasks.iter().filter(|task| printed(task, "ready") == "ready\n").count(), 100);
+    tasks.iter().for_each(|task| task.kill().unwrap());
+    tasks.iter().for_each(|task| _ = finished(task));
+    assert_eq!(rig.mounts(), [rig.data_dir()]);
+}
