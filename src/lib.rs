@@ -53,3 +53,8 @@ pub use {
 };
 #[cfg(feature = "csi")]
 pub use {host::Csi, loader::CsiPlugin};
+
+/// Compiles the README's Rust.
+#[cfg(all(doctest, feature = "host"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
