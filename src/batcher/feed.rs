@@ -104,6 +104,11 @@ impl Feed {
         self.changed.notify_all();
     }
 
+    /// How many nodes have been published.
+    pub(crate) fn published(&self) -> u64 {
+        lock(&self.state).version
+    }
+
     /// The latest published node.
     pub(crate) fn node(&self) -> Node {
         lock(&self.state).node.clone()

@@ -24,7 +24,7 @@ use plan::Plan;
 use crate::batcher::{Batcher, FirstBatch, Subscription};
 use crate::loader::{Catalog, Loader, Standing};
 use crate::manager::{Ending, Fleet, Patience, Registry};
-use crate::model::Node;
+use crate::model::{Counters, Node};
 use crate::sys::thread::lock;
 
 /// Runs plugins, keeps them alive, and merges what they report into one [`Node`].
@@ -181,6 +181,11 @@ impl Host {
     /// The current node, and each one after it.
     pub fn subscribe(&self) -> Subscription {
         self.batcher.feed.subscribe()
+    }
+
+    /// How much each plugin has reported, and how many nodes have been published.
+    pub fn counters(&self) -> Counters {
+        Counters { snapshots: self.batcher.feed.published(), plugins: self.registry.counters() }
     }
 
     /// The plugins that the host knows of now.

@@ -41,6 +41,8 @@ pub(crate) struct Child {
     pub(super) initialised: bool,
     /// Whether the store has its record.
     pub(super) recorded: bool,
+    /// How long it took to handshake, if this host launched it.
+    pub(crate) handshake_time: Option<Duration>,
     takes_sigterm: bool,
     ended: bool,
 }
@@ -53,11 +55,12 @@ impl Child {
         executable: &Executable,
         stop: &Cancel,
     ) -> Result<(Self, Connection, Address, Stamp), Failure> {
-        let (waiter, first_line) = bounded(1);
+        let (start, (waiter, first_line)) = (Instant::now(), bounded(1));
         let (mut child, stamp) =
             Self::spawn(loader, label, executable, Some(waiter), handshake::prepare)?;
         match child.handshake(&first_line, stop) {
             Ok(address) => {
+                child.handshake_time = Some(start.elapsed());
                 let connection = child.connect(&address);
                 Ok((child, connection, address, stamp))
             }
@@ -145,6 +148,7 @@ impl Child {
             stdio: None,
             initialised: false,
             recorded: false,
+            handshake_time: None,
             takes_sigterm: false,
             ended: false,
         })

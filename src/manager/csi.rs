@@ -24,7 +24,7 @@ pub(super) fn run(
             .iter()
             .find(|record| !record.healthy)
             .map(|record| record.health_description.clone());
-        reporter.report([Reported::Csi(records)]);
+        reporter.polled(Reported::Csi(records));
         let mut pause = timing.csi_probe_interval;
         match complaint.filter(|_| link.child.is_some()) {
             None => unhealthy_since = None,

@@ -12,6 +12,7 @@ use super::reporter::Reporter;
 use crate::loader::{Child, Fault, Timing};
 use crate::model::Reported;
 use crate::plugin::{ErrorKind, PluginError};
+use crate::sys::thread::lock;
 use crate::wire::client::{Connection, Item, Pending, Received, RemoteDevice, Stream};
 use crate::wire::driver::RemoteDriver;
 
@@ -23,6 +24,7 @@ pub(super) fn run(
     timing: &Timing,
     reporter: &mut Reporter,
 ) -> Result<Infallible, Fault> {
+    lock(&reporter.tally).counters.handshake = child.handshake_time;
     let process = Some((child.process.clone(), child.dir.clone()));
     let health = Health { connection, timing, due: after(timing.health_interval), asked: None };
     if is_driver {
@@ -81,7 +83,7 @@ impl<R, S> Session<'_, R, S> {
 
     /// Passes on a burst of reports, and only then the error that may follow them.
     fn forward(&mut self, first: Received, convert: fn(R) -> Reported) -> Result<(), Fault> {
-        let (reports, error) = self.reports.changes(first);
+        let (reports, error) = self.reports.changes(first, &mut lock(&self.reporter.tally));
         self.reporter.report(reports.into_iter().map(convert));
         match error {
             Some(error) => return Err(fingerprint_fault(error)),

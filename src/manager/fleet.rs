@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
@@ -18,7 +18,7 @@ use super::registry::{DriverFilter, Member, Registry};
 use super::reporter::Reporter;
 use crate::batcher::{Change, Message, Slot};
 use crate::loader::{Candidate, Loader, PluginRecord};
-use crate::model::PluginStatus;
+use crate::model::{PluginStatus, Reported, Tally};
 use crate::plugin::{Cancel, Canceller};
 use crate::schema::ConfigError;
 use crate::sys::thread::Thread;
@@ -63,6 +63,7 @@ struct Handle {
     /// Whether it was added at run time, so that a reload does not list it.
     added: bool,
     bell: Sender<()>,
+    tally: Arc<Mutex<Tally>>,
     detach: Arc<AtomicBool>,
     canceller: Canceller,
     thread: Thread,
@@ -162,6 +163,7 @@ impl Fleet {
         let slot = self.running.get(&candidate.key()).map_or(Slot(serial), |old| old.slot);
         let (canceller, stop) = Cancel::new();
         let (bell, rings) = bounded(1);
+        let tally = Arc::<Mutex<Tally>>::default();
         let reporter = Reporter {
             serial,
             slot,
@@ -173,6 +175,8 @@ impl Fleet {
             status: starting(&candidate),
             backoff: Backoff::new(&self.loader.timing),
             down: false,
+            tally: tally.clone(),
+            last_polled: Reported::Nothing,
             blank: candidate.blank_records(),
         };
         let detach = Arc::<AtomicBool>::default();
@@ -185,7 +189,7 @@ impl Fleet {
         let thread = Thread::spawn(&format!("plugin-{}", candidate.label), move || {
             instance.live(recorded, prepared, gate)
         })?;
-        Ok(Handle { serial, slot, candidate, added: false, bell, detach, canceller, thread })
+        Ok(Handle { serial, slot, candidate, added: false, bell, tally, detach, canceller, thread })
     }
 
     fn collect(
@@ -241,7 +245,10 @@ impl Fleet {
             Some(Prepared { entry, status, .. }) => (entry.clone(), status.clone()),
             None => (None, starting(&handle.candidate)),
         };
-        self.registry.join(handle.serial, Member::new(entry, status, handle.bell.clone()));
+        self.registry.join(
+            handle.serial,
+            Member::new(entry, status, handle.bell.clone(), handle.tally.clone()),
+        );
     }
 
     /// Stops the instances that the trial does not keep, and lets the trial's own run.

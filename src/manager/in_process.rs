@@ -38,7 +38,7 @@ pub(super) fn run(
             recv(schedule.bell) -> ring => schedule.rang(ring),
             recv(schedule.timer) -> _ => {
                 let report = watchdog.time(reporter, || guard.call(|| fingerprint(instance)))?;
-                reporter.report([report.map_err(fingerprint_fault)?]);
+                reporter.polled(report.map_err(fingerprint_fault)?);
                 schedule.rewind();
                 stats_due.get_or_insert_with(|| after(Duration::ZERO));
             }

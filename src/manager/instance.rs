@@ -64,6 +64,7 @@ impl Instance {
     }
 
     fn load(&mut self, recorded: Option<PluginRecord>) -> Result<Link, Failure> {
+        self.reporter.launch();
         self.loader.load(&self.candidate, recorded, &mut self.reporter.entry, &self.reporter.stop)
     }
 

@@ -8,7 +8,9 @@ use crossbeam_channel::Sender;
 
 use super::{DispenseError, TaskEventFactory};
 use crate::loader::{CatalogEntry, LaunchDir, Standing};
-use crate::model::{DeviceGroupStats, PluginKind, PluginState, PluginStatus, Reservation};
+use crate::model::{
+    DeviceGroupStats, PluginCounters, PluginKind, PluginState, PluginStatus, Reservation, Tally,
+};
 use crate::plugin::{Driver, PluginError};
 use crate::sys::process::Process;
 use crate::sys::thread::lock;
@@ -54,11 +56,17 @@ pub(super) struct Member {
     holding: bool,
     /// Tells it to ask for its standing again.
     bell: Sender<()>,
+    tally: Arc<Mutex<Tally>>,
 }
 
 impl Member {
-    pub(super) fn new(entry: Option<CatalogEntry>, status: PluginStatus, bell: Sender<()>) -> Self {
-        Self { entry, status, service: None, stats: None, holding: false, bell }
+    pub(super) fn new(
+        entry: Option<CatalogEntry>,
+        status: PluginStatus,
+        bell: Sender<()>,
+        tally: Arc<Mutex<Tally>>,
+    ) -> Self {
+        Self { entry, status, service: None, stats: None, holding: false, bell, tally }
     }
 
     fn is(&self, id: (PluginKind, &str)) -> bool {
@@ -216,6 +224,21 @@ impl Registry {
         }
         plugins.sort_by(|a, b| (a.id(), &a.path).cmp(&(b.id(), &b.path)));
         (plugins, failed)
+    }
+
+    pub(crate) fn counters(&self) -> Vec<PluginCounters> {
+        let of = |it: &Member| (it.status.name.clone(), it.status.kind, it.tally.clone());
+        let mut members: Vec<_> = lock(&self.state).members.values().map(of).collect();
+        members.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+        // A tally is locked for a burst, so the registry is not held meanwhile.
+        members
+            .into_iter()
+            .map(|(name, kind, tally)| PluginCounters {
+                name,
+                kind,
+                ..lock(&tally).counters.clone()
+            })
+            .collect()
     }
 
     /// The running driver of that name. It waits for at most `timeout` for a start or a restart.

@@ -1,6 +1,7 @@
 //! All that an instance thread tells others: the batcher, the registry, and task event handlers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, select};
 
@@ -9,7 +10,7 @@ use super::registry::{Registry, Service, Verdict};
 use crate::batcher::{Change, Message, Slot};
 use crate::loader::{CatalogEntry, Failure, Fault};
 use crate::model::{
-    CsiInfo, DeviceGroupStats, PluginState, PluginStatus, Reported, TaskEvent, shorten,
+    CsiInfo, DeviceGroupStats, PluginState, PluginStatus, Reported, Tally, TaskEvent, shorten,
 };
 use crate::plugin::{Cancel, Guard};
 use crate::sys::thread::lock;
@@ -36,9 +37,18 @@ pub(super) struct Reporter {
     pub(super) down: bool,
     /// What stands for a CSI plugin that fails before its first report.
     pub(super) blank: Vec<CsiInfo>,
+    pub(super) tally: Arc<Mutex<Tally>>,
+    /// What [`polled`](Self::polled) was last given in this launch.
+    pub(super) last_polled: Reported,
 }
 
 impl Reporter {
+    /// Notes that a launch begins.
+    pub(super) fn launch(&mut self) {
+        lock(&self.tally).launch();
+        self.last_polled = Reported::Nothing;
+    }
+
     /// Asks whether the plugin may run. One that has not said what it is may try.
     pub(super) fn claim(&self) -> Verdict {
         self.entry.as_ref().map_or(Verdict::Run, |entry| self.registry.claim(self.serial, entry))
@@ -62,6 +72,16 @@ impl Reporter {
         self.registry.update(self.serial, |member| {
             withdrawn = Some((member.service.take(), member.stats.take()))
         });
+    }
+
+    /// Counts the answer of a plugin that is asked for its reports, and passes it on if it is news.
+    pub(super) fn polled(&mut self, report: Reported) {
+        let changed = !self.last_polled.says_the_same(&report);
+        lock(&self.tally).report(Instant::now(), 0, changed);
+        if changed {
+            self.last_polled = report.clone();
+            self.report([report]);
+        }
     }
 
     pub(super) fn report(&mut self, reports: impl IntoIterator<Item = Reported>) {

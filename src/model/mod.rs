@@ -2,6 +2,8 @@
 
 mod attribute;
 #[cfg(feature = "host")]
+mod counters;
+#[cfg(feature = "host")]
 mod csi;
 mod device;
 mod driver;
@@ -17,6 +19,10 @@ mod text;
 mod time;
 
 pub use attribute::{Attribute, Unit, UnknownUnit};
+#[cfg(feature = "host")]
+pub(crate) use counters::Tally;
+#[cfg(feature = "host")]
+pub use counters::{Counters, Gaps, PluginCounters};
 #[cfg(feature = "host")]
 pub use csi::{CsiCapability, CsiControllerInfo, CsiInfo, CsiKind, CsiNodeInfo};
 pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};

@@ -23,6 +23,21 @@ pub(crate) enum Reported {
     Csi(Vec<CsiInfo>),
 }
 
+impl Reported {
+    /// Whether the two are equal, time aside.
+    pub(crate) fn says_the_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Nothing, Self::Nothing) => true,
+            (Self::Driver(a), Self::Driver(b)) => a.says_the_same(b),
+            (Self::Devices(a), Self::Devices(b)) => a == b,
+            (Self::Csi(a), Self::Csi(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.says_the_same(b))
+            }
+            _ => false,
+        }
+    }
+}
+
 /// A snapshot of the node. A clone is cheap, and snapshots share what did not change.
 #[derive(Clone, Debug, Default)]
 pub struct Node {

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use grpcio::{Client, ClientDuplexReceiver, ClientSStreamReceiver};
@@ -35,6 +36,7 @@ pub(crate) type Item = Result<Chunk, PluginError>;
 /// An undecoded message. It holds its slots until it is dropped.
 pub(crate) struct Chunk {
     pub(super) bytes: Vec<u8>,
+    pub(super) arrival: Instant,
     slots: usize,
     flow: Arc<Flow>,
 }
@@ -151,7 +153,7 @@ impl<S: Source> ReadAhead<S> {
     fn take(&mut self, bytes: Vec<u8>) -> bool {
         let slots = if self.replies == Replies::One { 0 } else { 1 + bytes.len() / SLOT_BYTES };
         self.flow.queued.fetch_add(slots, SeqCst);
-        let chunk = Chunk { bytes, slots, flow: self.flow.clone() };
+        let chunk = Chunk { bytes, arrival: Instant::now(), slots, flow: self.flow.clone() };
         match self.replies {
             Replies::Many => self.items.try_send(Ok(chunk)).is_ok(),
             Replies::One => self.reply.replace(chunk).is_none(),

@@ -4,6 +4,7 @@ use crossbeam_channel::{Receiver, RecvError, select};
 
 use super::Parse;
 use super::read_ahead::{Item, Queue};
+use crate::model::Tally;
 use crate::plugin::{Cancel, ErrorKind, PluginError};
 use crate::wire::tap::{CallTap, Seen};
 
@@ -53,7 +54,11 @@ impl<T> Stream<T> {
 
     /// Decodes `first` and a bounded burst of what waits behind it, less each message that
     /// repeats the one before. An error, which a clean end is too, comes after the messages.
-    pub(crate) fn changes(&mut self, first: Received) -> (Vec<T>, Option<PluginError>) {
+    pub(crate) fn changes(
+        &mut self,
+        first: Received,
+        tally: &mut Tally,
+    ) -> (Vec<T>, Option<PluginError>) {
         let Ok(first) = first else {
             return (Vec::new(), Some(PluginError::other("the plugin ended the stream")));
         };
@@ -64,7 +69,9 @@ impl<T> Stream<T> {
                 Err(error) => return (messages, Some(error)),
             };
             bytes += chunk.bytes.len();
-            if self.last.as_ref() != Some(&chunk.bytes) {
+            let changed = self.last.as_ref() != Some(&chunk.bytes);
+            tally.report(chunk.arrival, chunk.bytes.len(), changed);
+            if changed {
                 match (self.parse)(&chunk.bytes) {
                     Ok(message) => messages.push(message),
                     Err(error) => return (messages, Some(error)),

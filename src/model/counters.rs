@@ -1,0 +1,123 @@
+//! How much plugins report, and how much of it is news.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::PluginKind;
+
+/// What a host has counted since it started.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The nodes that it has published. One may hold many reports.
+    pub snapshots: u64,
+    /// Each plugin instance, in order of name.
+    pub plugins: Vec<PluginCounters>,
+}
+
+/// One plugin's fingerprints. The counts go on across its restarts.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PluginCounters {
+    /// The plugin's name, as in its [status](super::PluginStatus).
+    pub name: String,
+    /// Its type, once it has said.
+    pub kind: Option<PluginKind>,
+    /// From its latest launch to its handshake. A reattached, in-process or CSI plugin has none.
+    pub handshake: Option<Duration>,
+    /// From its latest launch or reattachment to its first report.
+    pub first_report: Option<Duration>,
+    /// The reports that were taken in.
+    pub reports: u64,
+    /// Those that differed from the one before in more than order. A launch's first always does.
+    pub changed: u64,
+    /// The size of the reports on the wire. An in-process or CSI plugin has 0.
+    pub bytes: u64,
+    /// The times from one report's arrival to the next, within a launch.
+    pub gaps: Gaps,
+}
+
+/// A distribution of times, in bounded memory: each is kept to within 1/16 of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Gaps {
+    /// How many there were of each number of nanoseconds, rounded down to five bits.
+    counts: BTreeMap<u64, u64>,
+    longest: Duration,
+}
+
+impl Gaps {
+    fn add(&mut self, gap: Duration) {
+        let nanos = u64::try_from(gap.as_nanos()).unwrap_or(u64::MAX);
+        let dropped = (u64::BITS - nanos.leading_zeros()).saturating_sub(5);
+        *self.counts.entry(nanos >> dropped << dropped).or_default() += 1;
+        self.longest = self.longest.max(gap);
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> u64 {
+        self.counts.values().sum()
+    }
+
+    /// The gap that the share `q` of all gaps do not exceed: 0.5 gives the median, and 1 the
+    /// longest, exactly. It is `None` before a second report.
+    pub fn quantile(&self, q: f64) -> Option<Duration> {
+        let mut rank = (q.min(1.0) * self.count() as f64).ceil() as u64;
+        let (nanos, _) = self.counts.iter().find(|(_, count)| {
+            rank = rank.saturating_sub(**count);
+            rank == 0
+        })?;
+        Some(if q >= 1.0 { self.longest } else { Duration::from_nanos(*nanos) })
+    }
+}
+
+/// Counters as they are being kept.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) counters: PluginCounters,
+    launched: Option<Instant>,
+    last_arrival: Option<Instant>,
+}
+
+impl Tally {
+    pub(crate) fn launch(&mut self) {
+        (self.launched, self.last_arrival) = (Some(Instant::now()), None);
+        (self.counters.handshake, self.counters.first_report) = (None, None);
+    }
+
+    pub(crate) fn report(&mut self, arrival: Instant, bytes: usize, changed: bool) {
+        let counters = &mut self.counters;
+        counters.reports += 1;
+        counters.changed += u64::from(changed);
+        counters.bytes += bytes as u64;
+        match self.last_arrival.replace(arrival) {
+            Some(last) => counters.gaps.add(arrival - last),
+            None => counters.first_report = self.launched.map(|launched| arrival - launched),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_quantile_is_within_a_sixteenth_of_the_true_one(
+            mut nanos in proptest::collection::vec((any::<u64>(), 0..64u32).prop_map(|(n, by)| n >> by), 1..200),
+            q in 0.01..1.0f64,
+        ) {
+            let mut gaps = Gaps::default();
+            prop_assert_eq!(gaps.quantile(q), None);
+            nanos.iter().for_each(|&gap| gaps.add(Duration::from_nanos(gap)));
+            nanos.sort_unstable();
+            let exact = Duration::from_nanos(nanos[(q * nanos.len() as f64).ceil() as usize - 1]);
+            prop_assert!((exact - exact / 16..=exact).contains(&gaps.quantile(q).unwrap()));
+            prop_assert_eq!(gaps.quantile(1.0), nanos.last().copied().map(Duration::from_nanos));
+            prop_assert_eq!(gaps.count(), nanos.len() as u64);
+        }
+    }
+}
