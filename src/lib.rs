@@ -8,9 +8,40 @@
 //! The library is a guest. It logs through [`log`], with plugins' output under the target
 //! `hostler::output`. It installs no logger and no signal handler, never exits the process, and
 //! has no globals. Only [`serve`] takes the process over.
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | none | [`serve`], [`plugin`], [`schema`] and [`model`]: all that a plugin needs |
+//! | `host` | `Host`, `store`, `config` and `check` |
+//! | `csi` | storage plugins in the node |
+//! | `tasks` | `task`, job files, and the drivers `raw_exec`, `exec` and `java` |
+//! | `docker`, `qemu`, `rkt` | the driver of that name |
+//! | `cli` | the `hostler` command, and nothing in the library |
+//!
+//! # What stays stable
+//!
+//! Semantic versioning covers all that these pages show. It does not cover the wording of messages,
+//! nor the items hidden from these pages, which are there for the crate's own executables.
+//!
+//! - A `#[non_exhaustive]` type may gain fields or variants. Make one with its constructor or its
+//!   `Default`, and then set its fields.
+//! - A trait may gain methods, each with a default.
+//! - The only other crates in the API are `serde` and [`crossbeam_channel`].
+//! - An error's message includes its cause, so it can be printed alone. `source()` gives the cause
+//!   as a value.
 
 // The lower modules hold helpers that only some features call. The full build has no dead code.
 #![cfg_attr(not(all(feature = "tasks", feature = "csi")), allow(dead_code, unused_imports))]
+#![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
+// Nothing that a plugin, a file or a client sends may cause a panic.
+#![cfg_attr(
+    not(test),
+    warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)
+)]
 
 #[cfg(feature = "host")]
 mod batcher;
@@ -43,6 +74,8 @@ pub mod task;
 mod testing;
 mod wire;
 
+/// The channels in this API, at the version that it uses.
+pub use crossbeam_channel;
 pub use wire::server::serve;
 #[cfg(feature = "host")]
 pub use {

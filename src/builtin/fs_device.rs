@@ -22,6 +22,7 @@ const NAME: &str = "mock";
 
 /// The config of `example-fs-device`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::exhaustive_structs, reason = "these are the keys of Nomad's example")]
 pub struct FsConfig {
     /// The directory whose files are devices. The default is `.`.
     pub dir: PathBuf,
@@ -63,8 +64,9 @@ impl FsDevice {
                 format!("dir {dir:?} cannot be listed ({cause}): name a directory that exists");
             PluginError::invalid(message).caused_by(cause)
         })?;
-        let period = parse_duration(&list_period)
-            .map_err(|cause| PluginError::invalid(format!("list_period: {cause}")))?;
+        let period = parse_duration(&list_period).map_err(|cause| {
+            PluginError::invalid(format!("list_period: {cause}")).caused_by(cause)
+        })?;
         if period.is_zero() {
             return Err(PluginError::invalid("list_period is zero: give a period such as \"5s\""));
         }

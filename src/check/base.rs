@@ -92,7 +92,7 @@ fn handshake(subject: &mut Subject) -> Result<Outcome, CheckError> {
         Ok(connection) if subject.is_attached() => {
             return match subject.reply(connection.health(subject.timeout)) {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    Err(CheckError::Usage(format!(
+                    Err(CheckError::usage(format!(
                         "nothing answers at {:?} ({error}): start the plugin, and copy its new line",
                         subject.label
                     )))
@@ -110,7 +110,7 @@ fn handshake(subject: &mut Subject) -> Result<Outcome, CheckError> {
         Fault::WorldWritable(_)
         | Fault::WrongDigest { .. }
         | Fault::Handshake(HandshakeError::Address(_)) => {
-            return Err(CheckError::Usage(format!("{:?} is not checked: {fault}", subject.label)));
+            return Err(CheckError::usage(format!("{:?} is not checked: {fault}", subject.label)));
         }
         Fault::Spawn { .. } => [
             "it skips a file that is not executable, and refuses to start over one that cannot be run",

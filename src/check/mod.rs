@@ -47,8 +47,8 @@ use crate::{Host, HostBuilder, HostError};
 #[non_exhaustive]
 pub enum CheckError {
     /// The path, the handshake line, the job or a setting cannot be used.
-    #[error("{0}")]
-    Usage(String),
+    #[error(transparent)]
+    Usage(ConfigError),
     /// The config does not fit the plugin's schema, or a task's does not fit its driver's.
     #[error(transparent)]
     Config(#[from] ConfigError),
@@ -58,6 +58,12 @@ pub enum CheckError {
     /// See [`Check::interrupt_on`].
     #[error("the check was interrupted")]
     Interrupted,
+}
+
+impl CheckError {
+    fn usage(message: impl Into<String>) -> Self {
+        Self::Usage(ConfigError::new(message))
+    }
 }
 
 /// One conformance run, yet to be made.
@@ -170,7 +176,7 @@ impl Check {
     pub fn run(self) -> Result<Report, CheckError> {
         let limits = Duration::from_millis(1)..=Duration::from_hours(8760);
         if let Some(time) = [self.timeout, self.grace].iter().find(|time| !limits.contains(time)) {
-            return Err(CheckError::Usage(format!("a wait of {time:?}: give from 1ms to 8760h")));
+            return Err(CheckError::usage(format!("a wait of {time:?}: give from 1ms to 8760h")));
         }
         let (label, target) = self.target()?;
         let is_csi = matches!((&self.given, &target), (Given::Path(_), Target::Attached(_)));
@@ -180,9 +186,7 @@ impl Check {
             #[cfg(feature = "csi")]
             true => self.refuse_job().map(|()| csi::run(&mut subject, &mut sheet)),
             #[cfg(not(feature = "csi"))]
-            true => {
-                Err(CheckError::Usage("to check a socket, build with the feature `csi`".into()))
-            }
+            true => Err(CheckError::usage("to check a socket, build with the feature `csi`")),
             false => base::run(&self, &mut subject, &mut sheet),
         };
         drop(subject);
@@ -197,27 +201,28 @@ impl Check {
             Given::Path(path) => path,
             Given::Handshake(line) => {
                 let address = line.parse::<Address>().map_err(|_| {
-                    CheckError::Usage(format!(
+                    CheckError::usage(format!(
                         "{line:?} is not a handshake line such as \"1|2|unix|/tmp/plugin123|grpc\": copy the first line that the plugin prints, in quotes"
                     ))
                 })?;
                 return Ok((address.to_string(), Target::Attached(address)));
             }
         };
-        let unusable = |why: &dyn std::fmt::Display| {
-            CheckError::Usage(format!(
+        let unusable = |why: std::io::Error| {
+            let error = ConfigError::new(format!(
                 "{path:?} cannot be checked: {why}: name a plugin's executable, or a CSI plugin's socket"
-            ))
+            ));
+            CheckError::Usage(error.with_cause(why))
         };
-        let kind = path.metadata().map_err(|cause| unusable(&cause))?.file_type();
+        let kind = path.metadata().map_err(unusable)?.file_type();
         // A bare name would be looked for on PATH.
-        let path = std::path::absolute(path).map_err(|cause| unusable(&cause))?;
+        let path = std::path::absolute(path).map_err(unusable)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let label = name.strip_suffix(".exe").unwrap_or(&name).to_owned();
         if kind.is_socket() {
             return Ok((label, Target::Attached(Address::Unix(path))));
         } else if !kind.is_file() {
-            return Err(unusable(&"it is not a file"));
+            return Err(unusable(std::io::Error::other("it is not a file")));
         }
         let block = self.host.blocks.get(&label).cloned().unwrap_or_default();
         let (args, sha256) = (self.args.clone().unwrap_or(block.args), block.sha256);
@@ -239,7 +244,7 @@ impl Check {
     fn refuse_job(&self) -> Result<(), CheckError> {
         #[cfg(feature = "tasks")]
         if self.job.is_some() {
-            return Err(CheckError::Usage("only a driver runs a job: leave the job out".into()));
+            return Err(CheckError::usage("only a driver runs a job: leave the job out"));
         }
         Ok(())
     }

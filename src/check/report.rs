@@ -9,6 +9,7 @@ const MAX_DETAIL: usize = 4096;
 
 /// How one check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "JSON and JUnit have these four")]
 pub enum Verdict {
     /// The plugin does as it should.
     Pass,
@@ -42,9 +43,9 @@ pub struct Finding {
     /// What was seen, or why it was skipped. It may have several lines.
     pub detail: String,
     /// What Nomad would do. Every warning and failure has it.
-    pub nomad: Option<&'static str>,
+    pub nomad: Option<String>,
     /// How to fix it. Every warning and failure has it.
-    pub fix: Option<&'static str>,
+    pub fix: Option<String>,
 }
 
 /// Its lines, without a last line end.
@@ -153,7 +154,7 @@ impl Sheet {
         };
         let detail = shorten(&detail, MAX_DETAIL);
         let detail = detail.lines().map(printable).collect::<Vec<_>>().join("\n");
-        let (nomad, fix) = advice.map(|[nomad, fix]| (nomad, fix)).unzip();
+        let (nomad, fix) = advice.map(|[nomad, fix]| (nomad.into(), fix.into())).unzip();
         self.report.findings.push(Finding { name, verdict, detail, nomad, fix });
         value
     }

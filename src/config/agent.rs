@@ -17,6 +17,18 @@ use crate::schema::{Config, ConfigError};
 ///
 /// A later file's setting replaces an earlier one's. `client.meta` and `client.options` merge by
 /// key, and `plugin` blocks by label. A plugin's `config` is checked later, against its schema.
+///
+/// ```
+/// use hostler::config::AgentConfig;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let file = dir.path().join("agent.hcl");
+/// std::fs::write(&file, r#"plugin_dir = "/opt/plugins""#)?;
+/// let config = AgentConfig::load([&file])?;
+/// assert_eq!(config.plugin_dir(), Some("/opt/plugins".as_ref()));
+/// let builder = hostler::Host::builder().config(&config);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct AgentConfig {
     pub(crate) plugin_dir: Option<PathBuf>,
@@ -80,17 +92,17 @@ impl AgentConfig {
         Ok(config)
     }
 
-    /// `plugin_dir`.
+    /// The `plugin_dir` that the files name, if any.
     pub fn plugin_dir(&self) -> Option<&Path> {
         self.plugin_dir.as_deref()
     }
 
-    /// `data_dir`.
+    /// The `data_dir` that the files name, if any.
     pub fn data_dir(&self) -> Option<&Path> {
         self.data_dir.as_deref()
     }
 
-    /// `runtime_dir`, for sockets and plugin output.
+    /// The `runtime_dir` that the files name, if any. It holds sockets and plugin output.
     pub fn runtime_dir(&self) -> Option<&Path> {
         self.runtime_dir.as_deref()
     }

@@ -3,7 +3,9 @@
 //!
 //! A client sends one [`Request`] as a line of JSON. What follows is lines of JSON too, in either
 //! direction, until one side closes. The agent may end any exchange with `{"Error": "why"}`.
-#![allow(missing_docs)] // The types here are their own JSON.
+// The types here are their own JSON, and no promise.
+#![allow(missing_docs, missing_debug_implementations)]
+#![allow(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod connection;
 mod server;

@@ -6,6 +6,7 @@ use super::{Host, HostBuilder, HostError};
 use crate::loader::{Candidate, CsiPlugin, Source};
 use crate::manager::Fleet;
 use crate::model::CsiKind;
+use crate::schema::ConfigError;
 use crate::sys::thread::lock;
 
 /// A host's storage plugins. It may be cloned and sent to other threads.
@@ -34,8 +35,7 @@ impl Csi {
     ///
     /// One id can have one controller and one node plugin, and a monolith is both.
     pub fn add(&self, plugin: CsiPlugin) -> Result<(), HostError> {
-        let fleet =
-            self.0.upgrade().ok_or_else(|| HostError::Setting("the host has ended".into()))?;
+        let fleet = self.0.upgrade().ok_or(HostError::HostEnded)?;
         let mut fleet = lock(&fleet);
         let candidate = admit(plugin, fleet.candidates()).map_err(HostError::Setting)?;
         fleet.add(candidate).map_err(HostError::Thread)
@@ -52,15 +52,15 @@ impl Csi {
 pub(super) fn admit<'a>(
     plugin: CsiPlugin,
     mut others: impl Iterator<Item = &'a Candidate>,
-) -> Result<Candidate, String> {
-    plugin.validate()?;
+) -> Result<Candidate, ConfigError> {
+    plugin.validate().map_err(ConfigError::new)?;
     if others
         .any(|other| matches!(&other.source, Source::Csi(other) if other.clashes_with(&plugin)))
     {
         let CsiPlugin { id, kind, .. } = plugin;
-        return Err(format!(
+        return Err(ConfigError::new(format!(
             "there is a CSI plugin {id:?} already: give this {kind} another id, or remove that one"
-        ));
+        )));
     }
     Ok(candidate(plugin))
 }

@@ -12,9 +12,9 @@ pub enum HostError {
     /// Plugins, or their schemas, refuse these configs.
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
     Config(Vec<ConfigError>),
-    /// A setting of the host's own cannot be used.
-    #[error("{0}")]
-    Setting(String),
+    /// A setting of the host's own cannot be used, such as a limit or the plugin directory.
+    #[error(transparent)]
+    Setting(ConfigError),
     /// Another host has the data directory.
     #[error("the data directory {path:?} is in use by {}: stop that host, or use another directory",
         holder.map_or("another process".into(), |pid| format!("process {pid}")))]
@@ -31,6 +31,9 @@ pub enum HostError {
     /// See [`HostBuilder::interrupt_on`](super::HostBuilder::interrupt_on).
     #[error("the host was interrupted while it loaded its plugins")]
     Interrupted,
+    /// The host has been shut down or detached.
+    #[error("the host has ended")]
+    HostEnded,
     /// The system has no thread or descriptor to spare.
     #[error("a thread cannot be started ({0}): raise the limits on processes and open files")]
     Thread(#[source] std::io::Error),

@@ -5,7 +5,7 @@ use crate::loader::{Candidate, Catalog, Executable, Source, Version, scan};
 use crate::manager::DriverFilter;
 use crate::model::PluginKind;
 use crate::plugin::{Cancel, Plugin};
-use crate::schema::nearest;
+use crate::schema::{ConfigError, nearest};
 
 /// The plugins to run.
 pub(super) struct Plan {
@@ -21,7 +21,7 @@ impl Plan {
         if !builder.config_errors.is_empty() {
             return Err(HostError::Config(builder.config_errors.clone()));
         }
-        check_settings(builder).map_err(HostError::Setting)?;
+        check_settings(builder).map_err(|why| HostError::Setting(ConfigError::new(why)))?;
         let mut plan = Self {
             candidates: Vec::new(),
             filter: builder.filter.clone(),

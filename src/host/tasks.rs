@@ -1,6 +1,7 @@
 //! Runs tasks on a host.
 
 use super::{Host, HostBuilder, HostError};
+use crate::schema::ConfigError;
 use crate::task::{Register, Surroundings, TaskError, Tasks};
 
 /// Empty until the host has started.
@@ -8,6 +9,7 @@ pub(super) type Runner = std::sync::OnceLock<Tasks>;
 
 impl Host {
     /// The tasks: those that it is asked to run, and those of the host before it.
+    #[expect(clippy::expect_used, reason = "`Host::start` sets it")]
     pub fn tasks(&self) -> Tasks {
         self.tasks.get().expect("only a host that has started is handed out").clone()
     }
@@ -29,7 +31,7 @@ impl Host {
         let tasks = started.map_err(|error| match error {
             TaskError::Store(cause) => HostError::Store(cause),
             TaskError::Thread(cause) => HostError::Thread(cause),
-            other => HostError::Setting(other.to_string()),
+            other => HostError::Setting(ConfigError::of(other)),
         })?;
         self.tasks.get_or_init(|| tasks);
         Ok(())

@@ -1,4 +1,5 @@
-//! The process that outlives the host beside each task.
+//! The process that outlives the host beside each task. This is for `hostler-keeper`, and no part of
+//! the library's API.
 //!
 //! A task has one `hostler-keeper`, across all its restarts. It reads the task's FIFOs into
 //! rotated files, whatever the driver. For the built-in process drivers it is also the task's

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use super::Executable;
 use super::candidate::Stamp;
+use crate::schema::ConfigError;
 
 /// Each plugin is a process and a thread. More is a directory named by mistake.
 const MAX_PLUGINS: usize = 1000;
@@ -18,23 +19,23 @@ pub(crate) struct Scan {
 }
 
 /// The files in `dir`, or `None` if there is no such directory. An error says what to do.
-pub(crate) fn scan(dir: &Path) -> Result<Option<Scan>, String> {
+pub(crate) fn scan(dir: &Path) -> Result<Option<Scan>, ConfigError> {
     let list = || {
         let paths = fs::read_dir(std::path::absolute(dir)?)?.map(|entry| Ok(entry?.path()));
         Ok::<_, io::Error>((paths.collect::<io::Result<Vec<_>>>()?, fs::metadata(dir)?))
     };
     let mut paths = match list() {
         Ok((_, found)) if found.mode() & 0o002 != 0 => {
-            return Err(format!(
+            return Err(ConfigError::new(format!(
                 "anyone may write to the plugin directory {dir:?}, and so run code as this user: `chmod o-w` it"
-            ));
+            )));
         }
         Ok((paths, _)) => paths,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => {
-            return Err(format!(
+            return Err(ConfigError::new(format!(
                 "the plugin directory {dir:?} cannot be listed ({error}): name a directory that this user may read"
-            ));
+            )).with_cause(error));
         }
     };
     paths.sort();
@@ -48,9 +49,9 @@ pub(crate) fn scan(dir: &Path) -> Result<Option<Scan>, String> {
         }
     }
     if scan.executables.len() > MAX_PLUGINS {
-        return Err(format!(
+        return Err(ConfigError::new(format!(
             "the plugin directory {dir:?} has over {MAX_PLUGINS} executables: name one that holds only plugins"
-        ));
+        )));
     }
     Ok(Some(scan))
 }

@@ -113,20 +113,33 @@ pub struct CsiNodeInfo {
 /// An ability of a controller or node service, named as in the specification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-#[allow(missing_docs)] // The specification documents each.
 pub enum CsiCapability {
+    /// A controller creates and deletes volumes.
     CreateDeleteVolume,
+    /// A controller attaches volumes to nodes, and detaches them.
     PublishUnpublishVolume,
+    /// A controller lists its volumes.
     ListVolumes,
+    /// A controller says how much room it has.
     GetCapacity,
+    /// A controller creates and deletes snapshots.
     CreateDeleteSnapshot,
+    /// A controller lists its snapshots.
     ListSnapshots,
+    /// A controller creates a volume as a copy of another.
     CloneVolume,
+    /// A controller attaches a volume read-only.
     PublishReadonly,
+    /// Either service makes a volume larger.
     ExpandVolume,
+    /// A controller's list says which nodes each volume is attached to.
     ListVolumesPublishedNodes,
+    /// Either service says whether a volume is sound.
     VolumeCondition,
+    /// A controller describes one volume.
     GetVolume,
+    /// A node mounts a volume once, before it gives it to any task.
     StageUnstageVolume,
+    /// A node says how full a volume is.
     GetVolumeStats,
 }

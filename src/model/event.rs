@@ -11,7 +11,8 @@ pub struct NodeEvent {
     pub subsystem: &'static str,
     /// The new health description.
     pub message: String,
-    /// What it is about: `driver`; or `plugin`, with `group` and `device` for a single device.
+    /// What it is about: `driver`; or `plugin`, with `group` and `device` for a single device, and
+    /// with `type` for a storage plugin.
     pub details: BTreeMap<&'static str, String>,
     /// When the host learned of it.
     pub time: SystemTime,

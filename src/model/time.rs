@@ -10,6 +10,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub struct DurationError(String);
 
 /// Reads a duration such as `1m30s` or `0`.
+///
+/// ```
+/// use hostler::model::parse_duration;
+///
+/// assert_eq!(parse_duration("1m30s")?.as_secs(), 90);
+/// assert!(parse_duration("90").is_err());
+/// # Ok::<(), hostler::model::DurationError>(())
+/// ```
 pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     let error = || DurationError(super::shorten(text, 80).into_owned());
     if text == "0" {
@@ -28,6 +36,7 @@ pub fn format_duration(duration: Duration) -> String {
 }
 
 /// Writes a time in RFC 3339, in UTC. One outside the years 1970 to 9999 becomes the nearest inside.
+#[doc(hidden)] // For the `hostler` command.
 pub fn format_time(time: SystemTime) -> String {
     let last = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     humantime::format_rfc3339(time.clamp(UNIX_EPOCH, last)).to_string()

@@ -5,11 +5,19 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded, never};
 
 /// Tells a call that waits by design to give up. Clones share their fate.
+///
+/// ```
+/// let (canceller, cancel) = hostler::plugin::Cancel::new();
+/// let waiter = std::thread::spawn(move || cancel.wait(std::time::Duration::MAX));
+/// drop(canceller);
+/// assert!(waiter.join().unwrap());
+/// ```
 #[derive(Clone, Debug)]
 pub struct Cancel(Receiver<()>);
 
 /// Cancels its [`Cancel`] when it is dropped.
 #[derive(Debug)]
+#[must_use = "dropping it cancels"]
 pub struct Canceller {
     _sender: Sender<()>,
 }

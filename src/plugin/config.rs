@@ -20,11 +20,13 @@ pub(crate) fn decode<C: DeserializeOwned>(msgpack: &[u8]) -> Result<C, PluginErr
     if !msgpack.is_empty() {
         let mut reader = rmp_serde::Deserializer::from_read_ref(msgpack);
         reader.set_max_depth(MAX_DEPTH);
-        value = Value::deserialize(&mut reader)
-            .map_err(|cause| PluginError::invalid(format!("the config is not msgpack: {cause}")))?;
+        value = Value::deserialize(&mut reader).map_err(|cause| {
+            PluginError::invalid(format!("the config is not msgpack: {cause}")).caused_by(cause)
+        })?;
     }
     C::deserialize(Lenient(value)).map_err(|cause| {
         PluginError::invalid(format!("the config does not fit the plugin's config struct: {cause}"))
+            .caused_by(cause)
     })
 }
 

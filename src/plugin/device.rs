@@ -4,6 +4,44 @@ use super::{PluginError, Refresh};
 use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
 
 /// Finds devices, measures them, and says what a task needs to use them.
+///
+/// Any method may be called from several threads at once. [`Plugin::device`](super::Plugin::device)
+/// gives it a name and a config.
+///
+/// ```
+/// use hostler::model::{Device, DeviceGroup, Reservation};
+/// use hostler::plugin::{DevicePlugin, Plugin, PluginError};
+/// use hostler::schema::{Spec, Type};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Seats {
+///     count: u32,
+/// }
+///
+/// impl DevicePlugin for Seats {
+///     fn fingerprint(&self) -> Result<Vec<DeviceGroup>, PluginError> {
+///         let seats = (0..self.count).map(|number| Device::healthy(number.to_string()));
+///         Ok(vec![DeviceGroup::new("acme", "licence", "solver", seats)])
+///     }
+///
+///     fn reserve(&self, ids: &[String]) -> Result<Reservation, PluginError> {
+///         let mut reservation = Reservation::default();
+///         reservation.env.insert("SEATS".into(), ids.join(","));
+///         Ok(reservation)
+///     }
+/// }
+///
+/// let plugin = Plugin::device("seats", "1.0.0", |seats: Seats, _| Ok(seats))
+///     .schema(Spec::object([("count", Spec::attr(Type::Number).default(2))]));
+/// assert!(plugin.mismatches().is_empty());
+///
+/// // Give it to `hostler::serve`, or run it in this process:
+/// # #[cfg(feature = "host")] {
+/// let host = hostler::Host::builder().without_builtins().plugin(plugin).start()?;
+/// assert_eq!(host.devices().reserve("acme/licence/solver", &["1"])?.env["SEATS"], "1");
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait DevicePlugin: Send + Sync {
     /// Every device that is there now. Only a change is reported.
     ///

@@ -11,7 +11,7 @@ const LONGEST_NAME: usize = 256;
 /// A fault in a plugin's own schema. Only the plugin's author can fix it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the schema is invalid at {field}: {problem}")]
-pub struct SchemaError {
+pub(crate) struct SchemaError {
     field: String,
     problem: String,
 }

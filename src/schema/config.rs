@@ -29,7 +29,7 @@ impl Config {
     /// attribute or a `list(map(..))` attribute.
     pub fn from_value(value: &impl Serialize) -> Result<Self, ConfigError> {
         let json = serde_json::to_value(value).map_err(|cause| {
-            ConfigError::new(format!("the config cannot be serialized: {cause}"))
+            ConfigError::new(format!("the config cannot be serialized: {cause}")).with_cause(cause)
         })?;
         match without_nulls(Value::from_json(json)) {
             Value::Null => Ok(Self::default()),
@@ -69,8 +69,9 @@ impl Config {
         let Some(value) = self.evaluate(schema, Strings::Templates(variables))? else {
             return Ok(Vec::new());
         };
-        rmp_serde::to_vec(&value)
-            .map_err(|cause| self.refused(format!("the config cannot be encoded: {cause}")))
+        rmp_serde::to_vec(&value).map_err(|cause| {
+            self.refused(format!("the config cannot be encoded: {cause}")).with_cause(cause)
+        })
     }
 
     /// Checks a task's config before its variables are known. An attribute that names one passes.

@@ -34,6 +34,11 @@ impl ConfigError {
         }))
     }
 
+    /// An error that says what `cause` says, and keeps it.
+    pub(crate) fn of(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::new(cause.to_string()).with_cause(cause)
+    }
+
     pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(printable(&help.into()));
         self

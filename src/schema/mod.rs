@@ -32,7 +32,6 @@ pub(crate) mod types;
 pub(crate) mod value;
 mod variables;
 
-pub use check::SchemaError;
 pub use config::Config;
 pub use error::ConfigError;
 pub(crate) use error::{nearest, suggest};

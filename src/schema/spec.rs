@@ -128,6 +128,7 @@ impl Spec {
     ///
     /// If `value` has no JSON form, as a map with keys that are lists has none.
     #[must_use]
+    #[expect(clippy::expect_used, reason = "the value is the author's own, and no input")]
     pub fn default(self, value: impl Serialize) -> Self {
         let json = serde_json::to_value(value).expect("a schema's default has a JSON form");
         self.or(&Value::from_json(json))

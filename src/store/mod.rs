@@ -14,6 +14,20 @@ use serde::de::DeserializeOwned;
 pub use sqlite::SqliteStore;
 
 /// Records by kind and key. The host encodes them; a store keeps them as they are.
+///
+/// Records hold tasks' environments, secrets included. Only one host may use a store at a time.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use hostler::Host;
+/// use hostler::store::{MemoryStore, StateStore};
+///
+/// let store = Arc::new(MemoryStore::default());
+/// Host::builder().without_builtins().store(store.clone()).start()?.shutdown();
+/// assert_eq!(store.list("host")?.len(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait StateStore: Send + Sync {
     /// Stores a record, in place of any with that kind and key. It is durable on return.
     fn put(&self, kind: &str, key: &str, value: &[u8]) -> Result<(), StoreError>;
@@ -25,27 +39,59 @@ pub trait StateStore: Send + Sync {
     fn list(&self, kind: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
 }
 
+impl std::fmt::Debug for dyn StateStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("StateStore").finish_non_exhaustive()
+    }
+}
+
 type Cause = Box<dyn Error + Send + Sync>;
 
 /// Why state could not be read or written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs)] // Each message documents its variant.
 pub enum StoreError {
+    /// A later release has written the file, which is left as it is.
     #[error(
         "the state in {path:?} has format {found}, and this hostler reads up to {supported}: upgrade hostler, or use another data directory"
     )]
     #[non_exhaustive]
-    Newer { path: PathBuf, found: u32, supported: u32 },
+    Newer {
+        /// The file.
+        path: PathBuf,
+        /// Its format.
+        found: u32,
+        /// The newest format that this release reads.
+        supported: u32,
+    },
+    /// There is no space left, or no quota.
     #[error("the disk that holds {path:?} is full: free some space")]
     #[non_exhaustive]
-    Full { path: PathBuf, source: Cause },
+    Full {
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's or the database's error.
+        source: Cause,
+    },
+    /// The file or its file system cannot be written.
     #[error("{path:?} is read-only: make its disk and its directory writable")]
     #[non_exhaustive]
-    ReadOnly { path: PathBuf, source: Cause },
+    ReadOnly {
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's or the database's error.
+        source: Cause,
+    },
+    /// A file or directory has failed in another way.
     #[error("the state in {path:?} cannot be used: {source}")]
     #[non_exhaustive]
-    File { path: PathBuf, source: Cause },
+    File {
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's or the database's error.
+        source: Cause,
+    },
+
     /// For stores of an embedder's own.
     #[error("the state cannot be used: {0}")]
     Other(#[source] Cause),

@@ -17,12 +17,22 @@ pub enum TaskError {
     /// A task's driver is not running.
     #[error(transparent)]
     Dispense(#[from] DispenseError),
-    /// The node lacks what a task needs now: a healthy driver, a free device or a port.
-    #[error("{0}")]
-    Unplaced(String),
+    /// The job is sound, and the node lacks something that it needs now.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Unplaced {
+        /// What the node lacks.
+        lacks: Shortage,
+        /// Which task or group needs it, and what there is.
+        reason: String,
+    },
     /// No task has this name or id.
-    #[error("no task has the name or id {0:?}: list the tasks to see theirs")]
-    NotFound(String),
+    #[error("no task has the name or id {name:?}: list the tasks to see theirs")]
+    #[non_exhaustive]
+    NotFound {
+        /// What was asked for.
+        name: String,
+    },
     /// Several tasks have this name, or ids that begin with it.
     #[error("{name:?} fits several tasks: use one of the ids {}", ids.join(", "))]
     #[non_exhaustive]
@@ -32,9 +42,13 @@ pub enum TaskError {
         /// The first few that fit.
         ids: Vec<String>,
     },
-    /// The task of this name is not running.
-    #[error("task {0:?} is not running")]
-    NotRunning(String),
+    /// The call needs the task to be running.
+    #[error("task {task:?} is not running")]
+    #[non_exhaustive]
+    NotRunning {
+        /// The task's name.
+        task: String,
+    },
     /// The driver has refused a call, or failed in it.
     #[error("task {task:?}: {source}")]
     #[non_exhaustive]
@@ -53,4 +67,24 @@ pub enum TaskError {
     /// The host has been shut down or detached.
     #[error("the host has ended")]
     HostEnded,
+}
+
+/// What a node lacks to run a job: see [`TaskError::Unplaced`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Shortage {
+    /// A task's driver is not healthy, or is switched off.
+    Driver,
+    /// Too few devices are healthy, free and as the task asks.
+    Device,
+    /// Another task has a static port, or no port is free.
+    Port,
+    /// The host would have more unfinished tasks than its limit.
+    Room,
+}
+
+impl Shortage {
+    pub(super) fn because(self, reason: String) -> TaskError {
+        TaskError::Unplaced { lacks: self, reason }
+    }
 }

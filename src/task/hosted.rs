@@ -76,12 +76,17 @@ impl HostedTask {
         self.call(|live| live.handle.stats())
     }
 
-    /// Runs a command in it, with no input. One that outlasts `timeout` is killed, unless that is
-    /// zero.
-    pub fn exec(&self, command: &[String], timeout: Duration) -> Result<ExecResult, TaskError> {
+    /// Runs a command in it, with no input, until that ends or is cancelled. One that outlasts
+    /// `timeout` is killed, unless that is zero.
+    pub fn exec(
+        &self,
+        command: &[String],
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<ExecResult, TaskError> {
         self.call(|live| {
             self.check_command(live, command)?;
-            live.handle.exec(command, timeout, &self.runner.leaving)
+            live.handle.exec(command, timeout, cancel)
         })
     }
 
@@ -135,7 +140,7 @@ impl HostedTask {
         self.check_host()?;
         match live {
             Some(live) => call(&live).map_err(|source| TaskError::Driver { task, source }),
-            None => Err(TaskError::NotRunning(task)),
+            None => Err(TaskError::NotRunning { task }),
         }
     }
 

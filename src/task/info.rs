@@ -54,7 +54,7 @@ pub struct TaskInfo {
     /// Its name in its group.
     pub name: String,
     /// Its job's id.
-    pub job: String,
+    pub job_id: String,
     /// Its group's name.
     pub group: String,
     /// The id of its copy of the group: `NOMAD_ALLOC_ID`.

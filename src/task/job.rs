@@ -12,6 +12,9 @@ use crate::model::CsiKind;
 use crate::schema::Config;
 
 /// Groups of tasks to run.
+///
+/// Its serde form is for keeping or sending it, and later releases read it. It is not Nomad's JSON:
+/// for that, and for HCL, see [`JobFile`](crate::config::JobFile).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Job {

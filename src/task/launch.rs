@@ -175,8 +175,6 @@ pub(super) fn start(
     driver.validate(&config)?;
     let intent =
         |config: &TaskConfig| StoredHandle { config: config.clone(), ..Default::default() };
-    let unsaved =
-        |error: crate::store::StoreError| PluginError::other(error.to_string()).recoverable();
 
     let mut created = record.created.clone();
     let prepared = driver.prestart(&context(runner, &config), &mut created, &slot.interrupt);
@@ -207,6 +205,10 @@ pub(super) fn start(
         slot.say(&format!("another host could not recover it: {error}"));
     }
     Ok(Live { handle: started.handle, capabilities })
+}
+
+fn unsaved(cause: crate::store::StoreError) -> PluginError {
+    PluginError::other(cause.to_string()).caused_by(cause).recoverable()
 }
 
 fn check_interrupt(slot: &Slot) -> Result<(), PluginError> {
@@ -269,7 +271,7 @@ fn prepare(runner: &Runner, slot: &Slot, capabilities: &Capabilities) -> Result<
         }
         if let Ok(cgroup @ Cgroup::V2 { .. }) = Cgroup::plan(&slot.read(|it| it.id.clone()), "") {
             let saved = runner.save(slot, |record| record.cgroup = Some(cgroup.clone()));
-            saved.map_err(|error| PluginError::other(error.to_string()).recoverable())?;
+            saved.map_err(unsaved)?;
             cgroup.create()?;
         }
     }
@@ -286,7 +288,9 @@ fn reserve(
     let mut grants = Grants::for_csi(record, capabilities);
     for (group, ids) in &record.devices {
         let reservation = (runner.host.reserve)(group, ids).map_err(|cause: DispenseError| {
-            PluginError::other(format!("its devices cannot be reserved: {cause}")).recoverable()
+            PluginError::other(format!("its devices cannot be reserved: {cause}"))
+                .caused_by(cause)
+                .recoverable()
         })?;
         grants.device_env.extend(reservation.env);
         grants.mounts.extend(reservation.mounts.into_iter().map(TaskMount::from));

@@ -12,6 +12,7 @@ use super::dirs;
 
 /// One of a task's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "a process has these two")]
 pub enum LogStream {
     /// Standard output.
     Stdout,

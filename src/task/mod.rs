@@ -43,7 +43,7 @@ mod trial;
 mod worker;
 
 pub(crate) use csi::Register;
-pub use error::TaskError;
+pub use error::{Shortage, TaskError};
 pub use hosted::HostedTask;
 pub use info::{Phase, TaskChange, TaskInfo, TaskMessage};
 pub use job::*;

@@ -182,7 +182,7 @@ impl TaskRecord {
         TaskInfo {
             id: self.id.clone(),
             name: self.task.name.clone(),
-            job: self.alloc.job_id.clone(),
+            job_id: self.alloc.job_id.clone(),
             group: self.alloc.group.clone(),
             alloc_id: self.alloc.id.clone(),
             driver: self.task.driver.clone(),

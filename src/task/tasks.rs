@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::launch::{self, Grants};
 use super::record::{Allocation, TaskRecord};
 use super::runner::{Runner, Surroundings};
-use super::{Group, HostedTask, Job, Task, TaskError, check, devices, ports};
+use super::{Group, HostedTask, Job, Shortage, Task, TaskError, check, devices, ports};
 use crate::manager::DispenseError;
 use crate::model::{Node, PluginState, PortMapping, printable, shorten};
 use crate::plugin::ErrorKind;
@@ -45,12 +45,12 @@ impl Tasks {
         let host = &self.0.host;
         let in_task =
             |error: ConfigError| TaskError::Invalid(error.within(&format!("task {:?}", task.name)));
-        let refused = |message: String| in_task(task.config.refused(message));
+
         let failed = |source| TaskError::Driver { task: task.name.clone(), source };
         let driver =
             host.registry.driver(&task.driver, host.timing.call).map_err(|error| match error {
                 DispenseError::NotRunning { .. } => error.into(),
-                wrong => refused(wrong.to_string()),
+                wrong => in_task(task.config.refused(wrong.to_string()).with_cause(wrong)),
             })?;
         let schema = driver.task_schema().map_err(failed)?;
         let capabilities = driver.capabilities().map_err(failed)?;
@@ -75,7 +75,7 @@ impl Tasks {
             Err(error) => Err(in_task(error)),
             Ok(config) => driver.validate(&config).map_err(|error| match error.kind() {
                 ErrorKind::Unavailable | ErrorKind::TimedOut => failed(error),
-                _ => refused(error.to_string()),
+                _ => in_task(task.config.refused(error.to_string()).with_cause(error)),
             }),
         }
     }
@@ -134,7 +134,7 @@ impl Tasks {
                 Some(info) => printable(&shorten(&info.health_description, 1024)).into_owned(),
                 None => "it has not reported yet".into(),
             };
-            return Err(TaskError::Unplaced(format!(
+            return Err(Shortage::Driver.because(format!(
                 "task {name:?}: the driver {driver:?} cannot run tasks here: {why}"
             )));
         }
@@ -153,22 +153,22 @@ impl Tasks {
                 }
             });
         }
-        count += job.groups.iter().map(|it| it.count as usize * it.tasks.len()).sum::<usize>();
+        let size = |group: &Group| (group.count as usize).saturating_mul(group.tasks.len());
+        let count = job.groups.iter().map(size).fold(count, usize::saturating_add);
         if count > MOST_TASKS {
-            return Err(TaskError::Unplaced(format!(
-                "the host would have {count} tasks, and its limit is {MOST_TASKS}: stop some, or lower count"
+            return Err(Shortage::Room.because(format!("the host would have {count} tasks, and its limit is {MOST_TASKS}: stop some, or lower count"
             )));
         }
         let (address, groups, mut records) = (ports::host_address(), node.devices(), Vec::new());
         for (group, index) in job.groups.iter().flat_map(|it| (0..it.count).map(move |n| (it, n))) {
             let mut alloc = Allocation::new(job, group, index, &self.0.root);
             alloc.ports = ports::assign(&group.ports, address, &mut taken_ports)
-                .map_err(|why| TaskError::Unplaced(format!("group {:?}: {why}", group.name)))?;
+                .map_err(|why| Shortage::Port.because(format!("group {:?}: {why}", group.name)))?;
             for task in &group.tasks {
                 let mut record = TaskRecord::new(job, group, task, alloc.clone());
                 record.devices =
                     devices::assign(&task.resources.devices, &groups, &mut taken_devices).map_err(
-                        |why| TaskError::Unplaced(format!("task {:?}: {why}", task.name)),
+                        |why| Shortage::Device.because(format!("task {:?}: {why}", task.name)),
                     )?;
                 records.push(record);
             }
@@ -200,7 +200,7 @@ impl Tasks {
             found = having(&|it| it.id.starts_with(name));
         }
         match found[..] {
-            [] => Err(TaskError::NotFound(name.into())),
+            [] => Err(TaskError::NotFound { name: name.into() }),
             [only] => Ok(only.clone()),
             _ => Err(TaskError::Ambiguous {
                 name: name.into(),

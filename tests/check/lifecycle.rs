@@ -77,7 +77,7 @@ fn a_job_that_does_not_fit_is_no_fault_of_the_plugin() {
     let fixture = sandbox.install(driver());
     let error = |job| patient(Check::new(fixture.path())).job(job).run().unwrap_err();
     assert!(
-        matches!(error(job("other", json!({}))), CheckError::Usage(why) if why.contains("subject"))
+        matches!(error(job("other", json!({}))), CheckError::Usage(why) if why.message().contains("subject"))
     );
     assert!(matches!(error(job("subject", json!({"image": "x"}))), CheckError::Config(_)));
     assert_nothing_left(&fixture);

@@ -72,7 +72,7 @@ impl Builtin {
     /// Why `task` does not start.
     #[track_caller]
     pub fn refusal(&self, task: &mut Task) -> String {
-        task.start(&self.driver).err().expect("a refusal").to_string()
+        task.start(&self.driver).expect_err("a refusal").to_string()
     }
 }
 

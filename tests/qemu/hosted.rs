@@ -59,7 +59,7 @@ impl Hosted {
 
     #[track_caller]
     pub fn refuses(&self, task: &mut Task, reason: &str) {
-        let error = task.start(&self.driver).err().expect(reason);
+        let error = task.start(&self.driver).expect_err(reason);
         assert!(error.message().contains(reason), "{reason:?} is not in: {error}");
     }
 }

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hostler::plugin::Cancel;
 use hostler::store::{MemoryStore, StateStore};
 use hostler::task::{Phase, TaskError};
 
@@ -19,7 +20,8 @@ fn a_host_with_no_state_leaves_nothing_even_if_it_is_detached() {
     let job = rig.load(&job("raw_exec", &format!("echo $$; {IDLE}"), ""));
     let task = tasks.run(&job).unwrap().remove(0);
     let pid = printed(&task, "ready").lines().next().unwrap().parse().unwrap();
-    let result = task.exec(&["echo".into(), "inside".into()], Duration::ZERO).unwrap();
+    let result =
+        task.exec(&["echo".into(), "inside".into()], Duration::ZERO, &Cancel::never()).unwrap();
     assert_eq!(result.stdout, b"inside\n");
     host.detach();
     let info = task.wait();

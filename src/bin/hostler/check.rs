@@ -108,7 +108,7 @@ fn until_signalled(check: Check, tracing: bool) -> Result<Report, Failure> {
     let _progress = (!tracing).then(|| show::Progress::new("checking the plugin"));
     check.interrupt_on(cancel).run().map_err(|error| match error {
         CheckError::Interrupted => Failure::Interrupted(caught.try_recv().unwrap_or(SIGINT)),
-        CheckError::Usage(why) => Failure::Usage(why),
+        CheckError::Usage(why) => Failure::usage(why),
         CheckError::Config(error) => error.into(),
         other => Failure::failed(other),
     })
@@ -155,8 +155,8 @@ impl<'a> Json<'a> {
             name: it.name,
             result: it.verdict.to_string(),
             detail: &it.detail,
-            nomad: it.nomad,
-            fix: it.fix,
+            nomad: it.nomad.as_deref(),
+            fix: it.fix.as_deref(),
         };
         Self {
             plugin: &report.plugin,

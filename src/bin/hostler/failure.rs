@@ -63,7 +63,7 @@ impl From<HostError> for Failure {
     fn from(error: HostError) -> Self {
         match error {
             HostError::Config(errors) => Self::Config(errors),
-            HostError::Setting(why) => Self::Usage(why),
+            HostError::Setting(why) => Self::usage(why),
             other => Self::failed(other),
         }
     }

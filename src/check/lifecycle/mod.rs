@@ -14,7 +14,7 @@ use super::subject::Subject;
 use super::{Check, CheckError};
 use crate::model::{Capabilities, ExitResult, StoredHandle, TaskState};
 use crate::plugin::{Cancel, Canceller, Driver, ErrorKind, PluginError, TaskHandle};
-use crate::schema::Spec;
+use crate::schema::{ConfigError, Spec};
 use crate::task::{Group, Job, JobKind, Task, TaskError, Trial};
 
 /// What a start gets beyond the timeout. It may pull an image.
@@ -49,12 +49,12 @@ pub(super) fn run(
     let trial =
         host.tasks().trial(&job, &host.first_batch().node).map_err(|error| match error {
             TaskError::Invalid(error) => CheckError::Config(error),
-            other => CheckError::Usage(other.to_string()),
+            other => CheckError::Usage(ConfigError::of(other)),
         })?;
     let trial = Arc::new(trial);
     if !capabilities.disable_log_collection && !task.logs.disabled {
         crate::keeper::find_executable(None)
-            .map_err(|cause| CheckError::Usage(cause.to_string()))?;
+            .map_err(|cause| CheckError::Usage(ConfigError::of(cause)))?;
     }
     let Some(handle) = sheet.keep("task-start", start(subject, &trial)) else { return Ok(()) };
     sheet.note("task-handle", stored(subject, &handle.stored()));
@@ -76,7 +76,7 @@ fn narrow(job: &Job, driver: &str) -> Result<(Job, Task), CheckError> {
     let mut tasks =
         job.groups.iter().flat_map(|group| group.tasks.iter().map(move |it| (group, it)));
     let (group, task) = tasks.find(|(_, task)| task.driver == driver).ok_or_else(|| {
-        CheckError::Usage(format!("job {:?} has no task with driver = {driver:?}: add one", job.id))
+        CheckError::usage(format!("job {:?} has no task with driver = {driver:?}: add one", job.id))
     })?;
     let groups = vec![Group { count: 1, tasks: vec![task.clone()], ..group.clone() }];
     Ok((Job { groups, ..job.clone() }, task.clone()))

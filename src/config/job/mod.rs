@@ -18,12 +18,23 @@ use crate::task::Job;
 
 /// A Nomad job file, read.
 ///
-/// ```no_run
+/// ```
 /// use hostler::config::{JobFile, JobVariables};
 ///
-/// let file = JobFile::load("web.nomad.hcl", &JobVariables::from_env().set("port", "8080"))?;
-/// println!("{} has {} groups", file.job.name, file.job.groups.len());
-/// # Ok::<(), hostler::config::ConfigError>(())
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("web.nomad.hcl");
+/// std::fs::write(&path, r#"
+///     variable "copies" { default = 1 }
+///     job "web" {
+///       group "front" {
+///         count = var.copies
+///         task "serve" { driver = "exec" }
+///       }
+///     }
+/// "#)?;
+/// let file = JobFile::load(&path, &JobVariables::from_env().set("copies", "3"))?;
+/// assert_eq!(file.job.groups[0].count, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]

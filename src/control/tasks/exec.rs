@@ -38,7 +38,8 @@ pub(super) fn serve(
         Err(Unanswered::Task(TaskError::Driver { source, .. }))
             if source.kind() == ErrorKind::NotSupported && !tty =>
         {
-            let result = patiently(&client, move || task.exec(&command, Duration::ZERO))?;
+            let (_canceller, cancel) = Cancel::new();
+            let result = patiently(&client, move || task.exec(&command, Duration::ZERO, &cancel))?;
             client.send(&Reply::Stdout(0, result.stdout.into()))?;
             client.send(&Reply::Stderr(0, result.stderr.into()))?;
             result.exit

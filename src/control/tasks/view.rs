@@ -71,7 +71,7 @@ impl From<TaskInfo> for TaskView {
         Self {
             id: info.id,
             name: info.name,
-            job: info.job,
+            job: info.job_id,
             group: info.group,
             alloc_id: info.alloc_id,
             driver: info.driver,

@@ -93,6 +93,7 @@ impl StoredHandle {
     pub fn new(config: &TaskConfig, state: &impl Serialize) -> Result<Self, PluginError> {
         let driver_state = rmp_serde::to_vec_named(state).map_err(|cause| {
             PluginError::other(format!("the driver's state cannot be stored: {cause}"))
+                .caused_by(cause)
         })?;
         Ok(Self { version: 1, config: config.clone(), state: TaskState::Running, driver_state })
     }
@@ -102,6 +103,7 @@ impl StoredHandle {
         rmp_serde::from_slice(&self.driver_state).map_err(|cause| {
             let id = &self.config.id;
             PluginError::invalid(format!("the handle of task {id:?} is not this driver's: {cause}"))
+                .caused_by(cause)
         })
     }
 }

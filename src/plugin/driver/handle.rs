@@ -17,7 +17,7 @@ use crate::sys::thread::Thread;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A task that has started.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Started {
     /// The task.
@@ -30,12 +30,6 @@ impl Started {
     /// A task with no network of its own.
     pub fn new(handle: Arc<dyn TaskHandle>) -> Self {
         Self { handle, network: None }
-    }
-}
-
-impl std::fmt::Debug for Started {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Started").field("network", &self.network).finish_non_exhaustive()
     }
 }
 
@@ -166,5 +160,11 @@ pub trait TaskHandle: Send + Sync + 'static {
         _cancel: &Cancel,
     ) -> Result<ExitResult, PluginError> {
         Err(not_supported("streaming exec"))
+    }
+}
+
+impl std::fmt::Debug for dyn TaskHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TaskHandle").finish_non_exhaustive()
     }
 }

@@ -23,6 +23,23 @@ use crate::schema::Spec;
 /// [`start`](Self::start) and [`open`](Self::open). What it leaves out does nothing, or fails
 /// with [`ErrorKind::NotSupported`]. Any method may be called from several threads at once.
 ///
+/// ```
+/// use hostler::model::{DriverFingerprint, TaskConfig};
+/// use hostler::plugin::{Cancel, Driver, ErrorKind, PluginError, TaskContext};
+///
+/// struct Idle;
+///
+/// impl Driver for Idle {
+///     fn fingerprint(&self) -> Result<DriverFingerprint, PluginError> {
+///         Ok(DriverFingerprint::healthy().attribute("driver.idle.version", "1"))
+///     }
+/// }
+///
+/// // A driver is tested by calling it. `examples/timer-driver.rs` is one that runs tasks.
+/// let refusal = Idle.start(&TaskContext::new(TaskConfig::default()), &Cancel::never());
+/// assert_eq!(refusal.unwrap_err().kind(), ErrorKind::NotSupported);
+/// ```
+///
 /// # One run of a task
 ///
 /// [`validate`](Self::validate), [`prestart`](Self::prestart), [`start`](Self::start); the host
@@ -151,6 +168,12 @@ pub trait Driver: Send + Sync {
         _network: &NetworkIsolation,
     ) -> Result<(), PluginError> {
         Err(not_supported("destroying networks"))
+    }
+}
+
+impl std::fmt::Debug for dyn Driver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Driver").finish_non_exhaustive()
     }
 }
 

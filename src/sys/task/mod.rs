@@ -19,11 +19,18 @@ pub(crate) trait Doing<T> {
     fn doing(self, what: impl Display) -> io::Result<T>;
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {what}: {source}")]
+struct Undone {
+    what: String,
+    source: io::Error,
+}
+
 impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, what: impl Display) -> io::Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
-            io::Error::new(cause.kind(), format!("cannot {what}: {cause}"))
+            io::Error::new(cause.kind(), Undone { what: what.to_string(), source: cause })
         })
     }
 }
