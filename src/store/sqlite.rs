@@ -41,6 +41,10 @@ impl From<rusqlite::Error> for Refusal {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
                 Self::Damaged(error.to_string())
             }
+            // The same, where SQLite can point at the column that is missing.
+            None if matches!(error, rusqlite::Error::SqlInputError { .. }) => {
+                Self::Damaged(error.to_string())
+            }
             _ => Self::Sqlite(error),
         }
     }
@@ -107,9 +111,10 @@ fn connect(path: &Path, migrations: &[&str]) -> Result<Connection, Refusal> {
         return Err(Refusal::Damaged(verdict.replace('\n', " ")));
     }
     // One sync for each write, and none while idle. Task handles hold secrets, so what is
-    // removed is overwritten.
+    // removed is overwritten: `FAST` would skip the overflow pages of a record over 1 KB. The log
+    // keeps copies until it is reused, or closed.
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST",
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON",
     )?;
     if !missing.is_empty() {
         let transaction = connection.transaction()?;

@@ -94,6 +94,29 @@ fn a_damaged_file_is_kept_beside_a_new_one() {
 }
 
 #[test]
+fn a_table_of_another_shape_is_damage() {
+    for change in ["ALTER TABLE records DROP value", "DROP TABLE records"] {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("state.db");
+        SqliteStore::open(&path).unwrap().connection.lock().unwrap().execute_batch(change).unwrap();
+        assert_eq!(SqliteStore::open(&path).unwrap().list("a").unwrap(), [], "{change}");
+    }
+}
+
+#[test]
+fn a_removed_record_of_any_size_leaves_nothing_in_the_file() {
+    for copies in [1, 10_000] {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("state.db");
+        let has_secret = || fs::read(&path).unwrap().windows(6).any(|bytes| bytes == b"secret");
+        SqliteStore::open(&path).unwrap().put("a", "k", &b"secret".repeat(copies)).unwrap();
+        assert!(has_secret());
+        SqliteStore::open(&path).unwrap().remove("a", "k").unwrap();
+        assert!(!has_secret(), "{copies}");
+    }
+}
+
+#[test]
 fn a_full_or_read_only_database_says_so_and_keeps_its_records() {
     for (pragma, expected) in
         [("PRAGMA max_page_count = 2", "is full"), ("PRAGMA query_only = ON", "is read-only")]
