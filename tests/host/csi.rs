@@ -151,6 +151,25 @@ fn optional_calls_may_be_unimplemented() {
 }
 
 #[test]
+fn a_plugin_that_is_not_ready_may_fail_its_other_services() {
+    let sandbox = Sandbox::new();
+    let early = json!({"code": "UNAVAILABLE", "error": "still starting"});
+    let calls = json!({"NodeGetInfo": early, "NodeGetCapabilities": early, "ControllerGetCapabilities": early});
+    let fixture =
+        sandbox.install(spec("slow", json!({"ready": false, "node": [1]})).set("calls", calls));
+    let host =
+        start(storage_host(&sandbox).csi_plugin(supervised("slow", CsiKind::Monolith, &fixture)));
+    assert_eq!(node_record(&host.node(), "slow").unwrap().health_description, "unhealthy");
+
+    fixture.command(json!({"do": "calls", "calls": {}}));
+    fixture.command(json!({"do": "csi", "ready": true}));
+    let node = node_where(&host, "health", |node| node_record(node, "slow").unwrap().healthy);
+    let info = node_record(&node, "slow").unwrap().node.unwrap();
+    assert_eq!((info.id.as_str(), info.capabilities), ("node-1", [StageUnstageVolume].into()));
+    assert_eq!(status(&node, "slow").restarts, 0);
+}
+
+#[test]
 fn a_socket_that_is_missing_or_something_else_makes_a_record_with_the_cause() {
     let sandbox = Sandbox::new();
     let _silent = UnixListener::bind(sandbox.path("silent.sock")).unwrap();

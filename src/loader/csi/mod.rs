@@ -163,13 +163,20 @@ impl CsiLink {
         let ready = client.is_ready();
         for record in &mut self.identity {
             let outcome = ready.clone().and_then(|ready| {
+                // Until it is ready, the specification lets its other services fail.
+                if !ready {
+                    return Ok(false);
+                }
                 if let Some(controller) = &mut record.controller {
                     controller.capabilities = client.controller_capabilities()?;
                 }
                 if let Some(node) = &mut record.node {
+                    if node.id.is_empty() && !record.healthy {
+                        *node = client.node_info()?;
+                    }
                     node.capabilities = client.node_capabilities()?;
                 }
-                Ok(ready)
+                Ok(true)
             });
             (record.healthy, record.health_description) = match outcome {
                 Ok(ready) => (ready, if ready { "healthy" } else { "unhealthy" }.into()),
@@ -210,11 +217,15 @@ pub(super) fn explain(child: &mut Option<Child>, fault: Fault) -> Failure {
     }
 }
 
+/// A plugin that is not ready is asked about its node later, by [`CsiLink::fingerprint`].
 fn identify(socket: &Socket, plugin: &CsiPlugin) -> Result<Vec<CsiInfo>, PluginError> {
     let (provider, provider_version) = socket.client.info()?;
     let (requires_controller_plugin, requires_topologies) = socket.client.plugin_capabilities()?;
     let fill = |blank: CsiInfo| {
-        let node = blank.node.as_ref().map(|_| socket.client.node_info()).transpose()?;
+        let node = match &blank.node {
+            Some(_) if socket.client.is_ready().unwrap_or(true) => Some(socket.client.node_info()?),
+            unread => unread.clone(),
+        };
         let (provider, provider_version) = (provider.clone(), provider_version.clone());
         Ok(CsiInfo {
             provider,
