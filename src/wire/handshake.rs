@@ -14,6 +14,8 @@ pub(crate) const MAX_SOCKET_PATH: usize = 107;
 
 const CORE_VERSION: &str = "1";
 const PROTOCOL_VERSION: &str = "2";
+/// To go-plugin, a sixth field of up to this many bytes is no certificate, and means nothing.
+const MAX_EXTRA: usize = 50;
 
 /// Gives `command` the environment of a plugin whose socket goes into `socket_dir`.
 #[cfg(feature = "host")]
@@ -115,7 +117,7 @@ impl std::str::FromStr for Address {
             return Err(HandshakeError::ProtocolVersion(quote(version)));
         } else if protocol != "grpc" {
             return Err(HandshakeError::NotGrpc(quote(protocol)));
-        } else if rest.get(1).is_some_and(|certificate| !certificate.is_empty()) {
+        } else if rest.get(1).is_some_and(|certificate| certificate.len() > MAX_EXTRA) {
             return Err(HandshakeError::Tls);
         }
         let is_path =
@@ -123,6 +125,8 @@ impl std::str::FromStr for Address {
         let found = match network {
             "unix" if is_path => Some(Self::Unix(address.into())),
             "tcp" => {
+                // go-plugin looks a name up.
+                let address = address.replacen("localhost:", "127.0.0.1:", 1);
                 address.parse().ok().filter(|at: &SocketAddr| at.ip().is_loopback()).map(Self::Tcp)
             }
             _ => None,
@@ -143,12 +147,17 @@ mod tests {
             "1|2|unix|/a/plugin1|grpc",
             "1|2|unix|/a/plugin1|grpc|\r",
             "1|2|unix|/a/plugin1|grpc||false",
+            "1|2|unix|/a/plugin1|grpc|e30=",
         ] {
             assert_eq!(line.parse(), Ok(Address::Unix("/a/plugin1".into())), "{line}");
         }
         assert_eq!(
             "1|2|tcp|[::1]:10000|grpc".parse::<Address>().unwrap().target(),
             "ipv6:[::1]:10000"
+        );
+        assert_eq!(
+            "1|2|tcp|localhost:7|grpc".parse(),
+            Ok(Address::Tcp(([127, 0, 0, 1], 7).into()))
         );
     }
 
@@ -160,7 +169,7 @@ mod tests {
             ("2|2|unix|/a|grpc", "core version \"2\""),
             ("1|1|unix|/a|grpc", "protocol version \"1\""),
             ("1|2|unix|/a", "\"netrpc\", not gRPC"),
-            ("1|2|unix|/a|grpc|MIIB", "TLS"),
+            (&format!("1|2|unix|/a|grpc|{}", "MIIB".repeat(13)), "TLS"),
             ("1|2|unix|a|grpc", "absolute socket path"),
             ("1|2|tcp|192.0.2.1:80|grpc", "loopback"),
         ] {
