@@ -124,7 +124,8 @@ impl Driver for RemoteDriver {
         }
         let task = Some(convert::write_config(config.clone())).into();
         let request = pb::StartTaskRequest { task, ..Default::default() };
-        let call = self.connection.call_within(None, super::START_TASK, &request, decode);
+        let call =
+            self.connection.call_within(None, super::START_TASK, &request, convert::read_start);
         let reply = select! {
             recv(call.channel()) -> received => Some(received),
             recv(cancel.channel()) -> _ => None,

@@ -39,6 +39,25 @@ pub(super) fn read_exit(message: MessageField<pb::ExitResult>) -> Option<ExitRes
     Some(ExitResult { exit_code, signal, oom_killed, error: None })
 }
 
+/// Go drivers fail a start with a status, but the protocol lets a reply say so too.
+#[cfg(feature = "host")]
+pub(in crate::wire::driver) fn read_start(
+    bytes: &[u8],
+) -> Result<pb::StartTaskResponse, PluginError> {
+    use pb::start_task_response::Result as Outcome;
+
+    let reply: pb::StartTaskResponse = decode(bytes)?;
+    let error = || match reply.driver_error_msg.as_str() {
+        "" => PluginError::other("the driver did not start the task, and did not say why"),
+        why => status::from_text(why),
+    };
+    match reply.result.enum_value() {
+        Ok(Outcome::RETRY) if reply.handle.is_none() => Err(error().recoverable()),
+        Ok(Outcome::FATAL) if reply.handle.is_none() => Err(error()),
+        _ => Ok(reply),
+    }
+}
+
 pub(in crate::wire::driver) fn write_wait(exit: ExitResult) -> pb::WaitTaskResponse {
     let result = write_exit(&exit);
     pb::WaitTaskResponse { result, err: exit.error.unwrap_or_default(), ..Default::default() }

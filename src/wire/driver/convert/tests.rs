@@ -113,3 +113,15 @@ fn data_beside_a_close_is_kept_and_a_heartbeat_is_nothing() {
     let expected = (vec![ExecOutput::Stderr(b"out".into())], Some(ExitResult::code(3)));
     assert_eq!(read_output(&encode(&reply)).unwrap(), expected);
 }
+
+#[test]
+fn a_start_that_fails_in_its_reply_keeps_its_cause() {
+    use pb::start_task_response::Result::{FATAL, RETRY};
+
+    for (result, recoverable) in [(RETRY, true), (FATAL, false)] {
+        let (result, driver_error_msg) = (result.into(), "no room".into());
+        let reply = pb::StartTaskResponse { result, driver_error_msg, ..Default::default() };
+        let error = read_start(&encode(&reply)).unwrap_err();
+        assert_eq!((error.message(), error.is_recoverable()), ("no room", recoverable));
+    }
+}
