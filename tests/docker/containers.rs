@@ -189,6 +189,17 @@ fn limits_change_while_it_runs() {
 }
 
 #[test]
+fn a_share_of_processors_beyond_the_kernels_range_is_the_nearest_inside() {
+    let rig = Rig::new(json!({}));
+    for (mhz, shares) in [(1, "2"), (300_000, "262144")] {
+        let mut task = rig.task(IDLE, json!({}));
+        task.config.resources = Resources::new(mhz, 64, 0, 400_000);
+        let id = container_id(&task.start(&rig.docker()).unwrap());
+        assert_eq!(docker(["inspect", "--format", "{{.HostConfig.CpuShares}}", &id]), shares);
+    }
+}
+
+#[test]
 fn with_no_signal_named_it_gets_the_images() {
     let rig = Rig::new(json!({}));
     let (task, handle) = rig.run(&format!("trap 'exit 15' TERM; {IDLE}"), json!({}));

@@ -24,12 +24,17 @@ pub(in super::super) fn limits(options: &Options, resources: &Resources, cores: 
         let each_core = (resources.linux.percent_ticks * period as f64) as i64;
         quota = each_core.saturating_mul(cores as i64).max(SHORTEST_SLICE);
     }
+    // The engine passes these on unchecked, and the runtime refuses what the kernel would change.
+    let shares = match resources.linux.cpu_shares {
+        ..=0 => 0,
+        shares => shares.clamp(2, 262_144),
+    };
     json!({
         "Memory": memory,
         // Memory and swap together: so, no swap.
         "MemorySwap": memory,
         "MemoryReservation": reservation,
-        "CpuShares": resources.linux.cpu_shares,
+        "CpuShares": shares,
         "CpuPeriod": period,
         "CpuQuota": quota,
     })
