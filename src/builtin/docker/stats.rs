@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
+use super::engine::parse_time;
 use crate::model::{CpuUsage, MemoryUsage, ResourceUsage, TaskStats};
 
 /// Remembers the last sample, since the use of processors is a rate.
@@ -22,8 +23,7 @@ impl Meter {
 
     pub(super) fn sample(&mut self, stats: &Value) -> TaskStats {
         // An ended container has no time, and no counters.
-        let Some(time) = stats["read"].as_str().and_then(|it| humantime::parse_rfc3339(it).ok())
-        else {
+        let Some(time) = stats["read"].as_str().and_then(parse_time) else {
             return TaskStats::new(ResourceUsage::default());
         };
         let (cpu, memory) = (&stats["cpu_stats"], &stats["memory_stats"]);
@@ -67,7 +67,7 @@ mod tests {
         let mut meter = Meter::new(2000.0, SystemTime::UNIX_EPOCH);
         let mut sample = |second: u32, nanos: u64| {
             let stats = json!({
-                "read": format!("1970-01-01T00:00:0{second}Z"),
+                "read": format!("1970-01-01T01:00:0{second}+01:00"),
                 "cpu_stats": {"cpu_usage": {"total_usage": nanos}},
                 "memory_stats": {"usage": 9, "stats": {"anon": 5, "file": 4}},
             });

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Engine, EngineError, found};
+use super::{Engine, EngineError, found, parse_time};
 use crate::plugin::Cancel;
 
 /// Go writes an empty list or map as null.
@@ -16,9 +16,8 @@ fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
-/// "Never" is the year 1, which does not parse.
 fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
-    Ok(humantime::parse_rfc3339(&nullable::<_, String>(from)?).ok())
+    Ok(parse_time(&nullable::<_, String>(from)?))
 }
 
 #[derive(Debug, Deserialize)]

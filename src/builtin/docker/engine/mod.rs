@@ -4,6 +4,7 @@ mod api;
 mod error;
 mod frames;
 mod socket;
+mod time;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -21,6 +22,7 @@ pub(super) use error::{EngineError, found};
 pub(super) use frames::{Stream, read_frame};
 use socket::Patience;
 pub(super) use socket::{Endpoint, Socket};
+pub(super) use time::parse_time;
 
 use crate::model::shorten;
 use crate::plugin::Cancel;

@@ -12,7 +12,7 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use crossbeam_channel::{RecvTimeoutError, bounded};
 
-use super::super::engine::{Engine, EngineError, RETRY_PAUSE, Stream, read_frame};
+use super::super::engine::{Engine, EngineError, RETRY_PAUSE, Stream, parse_time, read_frame};
 use super::FLAG;
 use super::position::{Position, Reading};
 use crate::sys::task::fork;
@@ -165,8 +165,7 @@ fn split_stamp(message: &[u8]) -> Option<(&[u8], &[u8])> {
 /// by their count alone, and none is dropped.
 fn unstamp(message: &[u8]) -> (u64, &[u8]) {
     let (stamp, text) = split_stamp(message).unwrap_or((b"", message));
-    let time =
-        str::from_utf8(stamp).ok().and_then(|it| humantime::parse_rfc3339(it.trim_end()).ok());
+    let time = str::from_utf8(stamp).ok().and_then(|it| parse_time(it.trim_end()));
     let nanos =
         time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok());
     (nanos.unwrap_or(0), text)
@@ -181,11 +180,15 @@ fn read_unframed(
     let mut message = std::mem::take(next_stamp);
     for byte in from.bytes() {
         message.push(byte?);
-        let Some((stamp, text)) = split_stamp(&message) else { continue };
+        let (stamp, text) = match split_stamp(&message) {
+            Some(split) => split,
+            None if message.len() < MAX_STAMP_BYTES => continue,
+            None => (&[][..], &message[..]),
+        };
         if text.ends_with(b"\n") {
             break;
         }
-        if text.ends_with(stamp) {
+        if !stamp.is_empty() && text.ends_with(stamp) {
             *next_stamp = message.split_off(message.len() - stamp.len());
             break;
         }
@@ -206,12 +209,22 @@ mod tests {
         for (stamp, nanos) in [
             ("1970-01-01T00:00:01.000000002Z", 1_000_000_002),
             ("1970-01-01T00:00:01Z", 1_000_000_000),
-            ("1970-01-01T02:00:01+02:00", 0),
+            ("1970-01-01T02:00:01+02:00", 1_000_000_000),
+            ("yesterday", 0),
         ] {
             let message = format!("{stamp} a b\n");
             assert_eq!(unstamp(message.as_bytes()), (nanos, &b"a b\n"[..]));
             let framed = read_unframed(&mut message.repeat(2).as_bytes(), &mut Vec::new()).unwrap();
             assert_eq!(framed.unwrap().1, message.as_bytes());
+        }
+    }
+
+    #[test]
+    fn an_endless_line_is_cut_with_or_without_a_stamp() {
+        for stamp in ["1970-01-01T00:00:01Z ", ""] {
+            let mut endless = BufReader::new(stamp.as_bytes().chain(io::repeat(b'x')));
+            let (_, message) = read_unframed(&mut endless, &mut Vec::new()).unwrap().unwrap();
+            assert_eq!(unstamp(&message).1.len(), MAX_MESSAGE_BYTES);
         }
     }
 }
