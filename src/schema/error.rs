@@ -122,18 +122,7 @@ impl Error for ConfigError {
 
 /// Escapes what a terminal would act on, and cuts text that nobody would read to its end.
 pub(super) fn printable(text: &str) -> String {
-    const LONGEST: usize = 2000;
-    let mut clean = String::new();
-    for c in text.chars() {
-        if clean.len() >= LONGEST {
-            return clean + "...";
-        } else if c.is_control() {
-            clean.extend(c.escape_default());
-        } else {
-            clean.push(c);
-        }
-    }
-    clean
+    crate::model::shorten(&crate::model::printable(text), 2000).into_owned()
 }
 
 /// The start of `text`, in quotes.

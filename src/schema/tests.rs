@@ -125,3 +125,23 @@ fn fields_are_flat() {
         ]
     );
 }
+
+#[test]
+fn a_set_of_numbers_too_close_for_a_float_is_sorted() {
+    let float = 1.2e38_f64 as i128;
+    let near: Vec<_> = (-40..40).filter(|by| *by != 0).map(|by| (float + by).to_string()).collect();
+    let mixed = (0..near.len()).flat_map(|at| [near[at * 37 % near.len()].as_str(), "1.2e38"]);
+    let config = Config::from_value(&json!({ "ids": mixed.collect::<Vec<_>>() })).unwrap();
+    let schema = Spec::object([("ids", Spec::attr(Type::set(Type::Number)))]);
+    let mut sorted = near.clone();
+    sorted.insert(40, 1.2e38.to_string());
+    assert_eq!(sent(&config, &schema, &Variables::default())["ids"], json!(sorted));
+}
+
+#[test]
+fn a_schemas_names_cannot_reorder_an_error() {
+    let schema = Spec::object([("a\u{202e}b", Spec::attr(Type::String))]);
+    let config = Config::from_value(&json!({ "unrelated": 1 })).unwrap();
+    let error = config.decode(Some(&schema)).unwrap_err();
+    assert_eq!(error.help(), Some(r"valid names are a\u{202e}b"));
+}

@@ -41,7 +41,15 @@ impl Number {
     pub(crate) fn compare(self, other: Self) -> Ordering {
         match (self, other) {
             (Self::Int(a), Self::Int(b)) => a.cmp(&b),
-            _ => self.as_f64().total_cmp(&other.as_f64()),
+            // Many large integers round to one float. A sort may panic unless that tie is broken.
+            _ => self.as_f64().total_cmp(&other.as_f64()).then(self.whole().cmp(&other.whole())),
+        }
+    }
+
+    fn whole(self) -> i128 {
+        match self {
+            Self::Int(int) => int,
+            Self::Float(float) => float as i128,
         }
     }
 }
