@@ -32,6 +32,9 @@ fn group(group: &Group) -> Result<(), String> {
     if let Some(port) = group.ports.iter().find(|port| !labels.insert(&port.label)) {
         return Err(format!("two ports are labelled {:?}: rename one", port.label));
     }
+    if let Some(port) = group.ports.iter().find(|port| port.fixed == Some(0)) {
+        return Err(format!("port {:?} is fixed at 0: leave it to the host to pick", port.label));
+    }
     for it in &group.tasks {
         if !names.insert(&it.name) {
             return Err(format!("two tasks are named {:?}: rename one", it.name));
@@ -70,6 +73,11 @@ fn task(task: &Task) -> Result<(), String> {
     }
     if task.csi_plugin.is_some() && !cfg!(feature = "csi") {
         return Err("csi_plugin needs a build of hostler with the feature csi".into());
+    }
+    if task.logs.max_files == 0 || task.logs.max_file_size_mb == 0 {
+        return Err(
+            "max_files and max_file_size must be more than 0: disable its logs instead".into()
+        );
     }
     task.kill_signal.as_deref().map(signal_name).transpose()?;
     for constraint in task.resources.devices.iter().flat_map(|device| &device.constraints) {

@@ -1,14 +1,15 @@
 //! `Host::tasks`, with the built-in drivers.
 
+use std::error::Error;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler::plugin::Cancel;
+use hostler::plugin::{Cancel, ErrorKind};
 use hostler::store::{MemoryStore, StateStore};
-use hostler::task::{Phase, TaskError};
+use hostler::task::{DeviceRequest, Job, Phase, Port, Shortage, TaskError};
 
-use crate::hosting::start;
+use crate::hosting::{assert_contains, start};
 use crate::rig::*;
 use crate::support::{process, wait_until};
 
@@ -118,4 +119,55 @@ fn a_hundred_exec_tasks_fit_a_small_file_system_of_their_own() {
     tasks.iter().for_each(|task| task.kill().unwrap());
     tasks.iter().for_each(|task| _ = finished(task));
     assert_eq!(rig.mounts(), [rig.data_dir()]);
+}
+
+#[test]
+fn a_command_in_a_task_is_killed_when_its_call_is_cancelled() {
+    let rig = Rig::new();
+    let host = start(rig.builder());
+    let task = host.tasks().run(&rig.load(&job("raw_exec", IDLE, ""))).unwrap().remove(0);
+    let (file, (canceller, cancel)) = (rig.path("pid"), Cancel::new());
+    let command = ["sh", "-c", &format!("echo $$ > {file:?}; exec sleep 600")].map(String::from);
+    let call = std::thread::spawn(move || task.exec(&command, Duration::ZERO, &cancel));
+    let pid = || std::fs::read_to_string(&file).ok()?.strip_suffix('\n')?.parse().ok();
+    wait_until("the command", || pid().is_some());
+    drop(canceller);
+    let Err(TaskError::Driver { source, .. }) = call.join().unwrap() else { panic!("it ended") };
+    assert_eq!(source.kind(), ErrorKind::Cancelled);
+    wait_until("its end", || !process::alive(pid().unwrap()));
+}
+
+#[test]
+fn a_refused_job_says_by_type_what_is_wrong() {
+    let rig = Rig::new();
+    let host = start(rig.builder());
+    let refusal = |change: &dyn Fn(&mut Job)| {
+        let mut job = rig.load(&job("raw_exec", "true", ""));
+        change(&mut job);
+        host.tasks().run(&job).unwrap_err()
+    };
+    let lacks = |change: &dyn Fn(&mut Job)| match refusal(change) {
+        TaskError::Unplaced { lacks, .. } => lacks,
+        other => panic!("{other}"),
+    };
+    let fixed = |job: &mut Job, number| {
+        job.groups[0].ports = vec![Port::new("web")];
+        (job.groups[0].ports[0].fixed, job.groups[0].count) = (Some(number), 2);
+    };
+    let gpu = || vec![DeviceRequest::new("gpu", 1)];
+    assert_eq!(lacks(&|job| job.groups[0].count = u32::MAX), Shortage::Room);
+    assert_eq!(lacks(&|job| fixed(job, 8080)), Shortage::Port);
+    assert_eq!(lacks(&|job| job.groups[0].tasks[0].resources.devices = gpu()), Shortage::Device);
+
+    // No file can say these.
+    assert_contains(refusal(&|job| fixed(job, 0)), &["fixed at 0"]);
+    assert_contains(
+        refusal(&|job| job.groups[0].tasks[0].logs.max_file_size_mb = 0),
+        &["max_file"],
+    );
+
+    let unknown = refusal(&|job| job.groups[0].tasks[0].driver = "none".into());
+    let cause = unknown.source().and_then(|cause| cause.downcast_ref());
+    assert!(matches!(cause, Some(hostler::DispenseError::DriverNotFound { .. })), "{unknown:?}");
+    assert!(host.tasks().list().is_empty());
 }

@@ -221,3 +221,12 @@ fn a_stop_does_not_hang_on_a_task_that_never_ends() {
     assert_eq!((info.phase, info.exit), (Phase::Stopped, None));
     assert_contains(driver.calls(), &["wait, kill, wait", "abandon, cleanup ab"]);
 }
+
+#[test]
+fn an_event_handler_that_panics_costs_neither_the_task_nor_its_driver() {
+    let (rig, driver) = (Rig::new(), Scripted::new([]));
+    let host = start(driver.builder(&rig).task_events(|_, _| panic!("an embedder's mistake")));
+    assert_eq!(finished(&run(&rig, &host)).phase, Phase::Complete);
+    assert_eq!(driver.calls(), "prestart, start 80, wait, destroy, cleanup ab");
+    assert_eq!(host.node().plugins()[0].restarts, 0);
+}
