@@ -35,7 +35,10 @@
 //!   as a value.
 
 // The lower modules hold helpers that only some features call. The full build has no dead code.
-#![cfg_attr(not(all(feature = "tasks", feature = "csi")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "csi", feature = "docker", feature = "qemu", feature = "rkt")),
+    allow(dead_code, unused_imports)
+)]
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 // Nothing that a plugin, a file or a client sends may cause a panic.
 #![cfg_attr(

@@ -9,7 +9,7 @@ mod process;
 mod qemu;
 #[cfg(feature = "rkt")]
 mod rkt;
-#[cfg(any(feature = "qemu", feature = "rkt"))]
+#[cfg(feature = "tasks")]
 mod runtime;
 
 #[cfg(feature = "docker")]

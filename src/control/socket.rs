@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use crate::host::DataDir;
+use crate::sys::files::pinned;
 
 const NAME: &str = "agent.sock";
 
@@ -16,7 +16,7 @@ pub(super) fn path(data_dir: &Path) -> PathBuf {
 /// Gives `act` a short path that leads to the socket.
 pub(super) fn at<T>(data_dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(DataDir::state(data_dir))?;
-    act(Path::new(&format!("/proc/self/fd/{}/{NAME}", dir.as_raw_fd())))
+    act(&pinned(&dir).join(NAME))
 }
 
 /// The pid of the host that has locked the data directory, if one has.

@@ -4,13 +4,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, mknodat, openat, statat, unlinkat};
 use serde::{Deserialize, Serialize};
 
+use crate::sys::files::pinned;
 use crate::sys::task::Doing;
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
@@ -67,8 +68,7 @@ impl Log {
     }
 
     pub(super) fn hold(&mut self) -> io::Result<()> {
-        let pinned = format!("/proc/self/fd/{}", self.fifo.as_raw_fd());
-        self.held = Some(File::options().write(true).open(pinned)?);
+        self.held = Some(File::options().write(true).open(pinned(&self.fifo))?);
         Ok(())
     }
 
@@ -126,7 +126,7 @@ impl Files {
             max_files: limits.max_files.max(1),
             max_file_bytes: limits.max_file_bytes.max(1),
         };
-        let entries = fs::read_dir(format!("/proc/self/fd/{}", dir.as_raw_fd()))?.flatten();
+        let entries = fs::read_dir(pinned(&dir))?.flatten();
         let number = |entry: fs::DirEntry| {
             entry.file_name().to_str()?.strip_prefix(&prefix)?.parse::<i64>().ok()
         };

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::LogLimits;
 use crate::model::{ExitResult, ProcessId, Resources};
+use crate::sys::files::pinned;
 use crate::sys::task::launch::Launch;
 
 #[derive(Serialize, Deserialize)]
@@ -97,7 +98,7 @@ impl Home {
 
     /// The socket in the opened directory, by a path that fits a socket address however deep it is.
     pub(super) fn socket(dir: &impl AsRawFd) -> PathBuf {
-        format!("/proc/self/fd/{}/socket", dir.as_raw_fd()).into()
+        pinned(dir).join("socket")
     }
 
     /// Keeps a run's end for a host that comes back after the keeper has gone.

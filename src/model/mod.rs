@@ -26,8 +26,7 @@ pub use counters::{Counters, Gaps, PluginCounters};
 #[cfg(feature = "host")]
 pub use csi::{CsiCapability, CsiControllerInfo, CsiInfo, CsiKind, CsiNodeInfo};
 pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
-pub use driver::{DriverFingerprint, DriverHealth, DriverInfo, TaskEvent};
-pub use event::NodeEvent;
+pub use driver::{DriverFingerprint, DriverHealth, TaskEvent};
 #[cfg(feature = "host")]
 pub(crate) use machine::Identity;
 pub use machine::{Core, Topology};
@@ -35,10 +34,16 @@ pub use machine::{Core, Topology};
 pub use node::Node;
 #[cfg(feature = "host")]
 pub(crate) use node::{Entry, Reported};
-pub use plugin::{PluginInfo, PluginKind, PluginState, PluginStatus};
+pub use plugin::{PluginInfo, PluginKind};
 pub(crate) use process::ProcessId;
 pub use stats::{DeviceGroupStats, DeviceStats, Stat, StatObject, StatValue};
 pub use task::*;
 pub use text::printable;
 pub(crate) use text::shorten;
 pub use time::{DurationError, format_duration, format_time, parse_duration};
+#[cfg(feature = "host")]
+pub use {
+    driver::DriverInfo,
+    event::NodeEvent,
+    plugin::{PluginState, PluginStatus},
+};

@@ -4,7 +4,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path};
 
@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags};
 use rustix::process::geteuid;
 
-use crate::sys::files;
+use crate::sys::files::{self, pinned};
 use crate::sys::task::Doing;
 use crate::sys::task::mounts::Detached;
 use crate::sys::task::privileges::User;
@@ -44,11 +44,6 @@ pub(super) fn ensure(
         rustix::fs::fchmod(&dir, Mode::from_raw_mode(mode))?;
     }
     Ok(dir)
-}
-
-/// Names a directory that is open, to a call that takes only paths.
-pub(super) fn pinned(dir: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", dir.as_raw_fd())
 }
 
 /// Makes a directory of the host's own. Other users may pass through it only if tasks can be

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use rustix::fs::{CWD, Mode, OFlags};
 
 use super::dirs;
+use crate::sys::files::pinned;
 
 /// One of a task's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ impl Logs {
             entry.file_name().to_str()?.strip_prefix(&self.prefix)?.parse::<u64>().ok()
         };
         let read = self.current.as_ref().map(|(_, index)| *index);
-        let found = fs::read_dir(dirs::pinned(&dir))?.flatten().filter_map(number);
+        let found = fs::read_dir(pinned(&dir))?.flatten().filter_map(number);
         let mut later: Vec<_> = found.filter(|&index| Some(index) > read).collect();
         later.sort_unstable();
         let next = later.into_iter().find_map(|index| Some((self.open(&dir, index)?, index)));

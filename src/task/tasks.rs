@@ -12,6 +12,7 @@ use crate::model::{Node, PluginState, PortMapping, printable, shorten};
 use crate::plugin::ErrorKind;
 use crate::schema::ConfigError;
 use crate::store::Record;
+use crate::sys::task::interface::host_address;
 use crate::sys::thread::lock;
 
 /// The most tasks that may be unfinished at once. Each costs a thread and a keeper.
@@ -159,7 +160,7 @@ impl Tasks {
             return Err(Shortage::Room.because(format!("the host would have {count} tasks, and its limit is {MOST_TASKS}: stop some, or lower count"
             )));
         }
-        let (address, groups, mut records) = (ports::host_address(), node.devices(), Vec::new());
+        let (address, groups, mut records) = (host_address(), node.devices(), Vec::new());
         for (group, index) in job.groups.iter().flat_map(|it| (0..it.count).map(move |n| (it, n))) {
             let mut alloc = Allocation::new(job, group, index, &self.0.root);
             alloc.ports = ports::assign(&group.ports, address, &mut taken_ports)

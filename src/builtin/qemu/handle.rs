@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, SendFlags};
 
 use super::command::{MONITOR_SOCKET, Settings};
 use crate::builtin::process::ProcessHandle;
 use crate::model::{ExitResult, StoredHandle, TaskNetwork, TaskStats, TaskStatus};
 use crate::plugin::{Cancel, PluginError, TaskHandle};
+use crate::sys::{files, socket};
 
 /// How long QEMU may take to open its monitor, when it is stopped just after its start.
 const MONITOR_TIME: Duration = Duration::from_secs(10);
@@ -57,10 +58,7 @@ impl Machine {
     fn press_power_button(&self, qemu: Option<i32>) -> io::Result<OwnedFd> {
         // The path of the task's directory may be too long for a socket's address.
         let dir = File::open(self.process.stored().config.task_dir())?;
-        let path = format!("/proc/self/fd/{}/{MONITOR_SOCKET}", dir.as_raw_fd());
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let monitor = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-        net::connect(&monitor, &SocketAddrUnix::new(path)?)?;
+        let monitor = socket::connect(&files::pinned(&dir).join(MONITOR_SOCKET))?;
         // The task's user can write in that directory, and could link to another machine's socket.
         if Some(net::sockopt::socket_peercred(&monitor)?.pid.as_raw_pid()) != qemu {
             return Err(io::Error::other("another process listens there"));

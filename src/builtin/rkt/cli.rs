@@ -151,8 +151,13 @@ impl Cli {
         cancel: &Cancel,
     ) -> Result<Uuid, PluginError> {
         let (dir, stdin) = (&task.task_dir(), pod.env_file.as_bytes());
-        let call =
-            Call { what: "rkt prepare", dir, stdin, timeout: IMAGE_TIME, cancel: cancel.clone() };
+        let call = Call {
+            dir,
+            stdin,
+            timeout: IMAGE_TIME,
+            cancel: cancel.clone(),
+            ..Call::new("rkt prepare")
+        };
         last_line(&self.0.run(&pod.args, &call)?).try_into()
     }
 

@@ -32,6 +32,8 @@ pub(crate) struct Call<'a> {
     pub(crate) what: &'a str,
     pub(crate) dir: &'a Path,
     pub(crate) stdin: &'a [u8],
+    /// Whether standard error counts as standard output.
+    pub(crate) merge_output: bool,
     pub(crate) timeout: Duration,
     pub(crate) cancel: Cancel,
 }
@@ -40,11 +42,15 @@ impl<'a> Call<'a> {
     /// A call with no input, that should answer at once.
     pub(crate) fn new(what: &'a str) -> Self {
         let (dir, timeout) = (Path::new("/"), Duration::from_secs(60));
-        Self { what, dir, stdin: &[], timeout, cancel: Cancel::never() }
+        Self { what, dir, stdin: &[], merge_output: false, timeout, cancel: Cancel::never() }
     }
 }
 
 impl Tool {
+    pub(crate) fn at(path: &Path) -> Self {
+        Self(path.into())
+    }
+
     /// The program `name`: a path, or a name on the host's `PATH`.
     pub(crate) fn find(name: &str) -> Result<Self, PluginError> {
         let (found, missing) = if name.contains('/') {
@@ -70,7 +76,8 @@ impl Tool {
         call: &Call,
     ) -> Result<String, PluginError> {
         let Call { what, timeout, cancel, .. } = call;
-        let (mut stdin, stdout, stderr) = (memory_file()?, sink()?, sink()?);
+        let (mut stdin, stdout) = (memory_file()?, sink()?);
+        let stderr = if call.merge_output { stdout.try_clone()? } else { sink()? };
         stdin.write_all(call.stdin)?;
         stdin.rewind()?;
         let mut command = Command::new(&self.0);

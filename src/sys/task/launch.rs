@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -22,6 +22,7 @@ use super::cgroup::Cgroup;
 use super::privileges::{Privileges, User};
 use super::root::Root;
 use super::{Doing, fork, message, signal};
+use crate::sys::files;
 
 /// Searched after the task's own `PATH`.
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -84,6 +85,9 @@ impl Launch {
         unsafe { self.spawn(argv, Some(task), streams) }
     }
 
+    /// # Safety
+    ///
+    /// The process must have only one thread: the child allocates before it execs.
     unsafe fn spawn(
         &self,
         argv: &[String],
@@ -166,9 +170,7 @@ impl Launch {
             return Ok(name.into());
         }
         let path = format!("{}:{USUAL_PATH}", self.env.get("PATH").map_or("", String::as_str));
-        let runs = |file: &PathBuf| {
-            fs::metadata(file).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
+        let runs = |file: &PathBuf| files::is_executable(file);
         let dirs = path.split(':').filter(|dir| dir.starts_with('/'));
         dirs.map(|dir| Path::new(dir).join(name)).find(runs).ok_or_else(|| {
             io::Error::other(format!(
@@ -181,8 +183,7 @@ impl Launch {
     fn make_executable(&self, program: &Path) -> io::Result<()> {
         let file =
             File::from(rustix::fs::open(program, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
-        let (pinned, mode) =
-            (format!("/proc/self/fd/{}", file.as_raw_fd()), file.metadata()?.permissions().mode());
+        let (pinned, mode) = (files::pinned(&file), file.metadata()?.permissions().mode());
         if mode & 0o111 == 0 && fs::read_link(&pinned)?.starts_with(fs::canonicalize(&self.dir)?) {
             fs::set_permissions(pinned, Permissions::from_mode(mode & 0o777 | 0o555))?;
         }

@@ -1,20 +1,14 @@
 //! Finds the host's JVM, and its version.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{MemfdFlags, memfd_create};
-
+use crate::builtin::runtime::{Call, Tool};
 use crate::model::shorten;
-use crate::sys::process::Process;
-use crate::sys::spawn::detach;
-use crate::sys::task::Doing;
+use crate::plugin::PluginError;
 
 const ANSWER_TIME: Duration = Duration::from_secs(30);
-const MAX_ANSWER: u64 = 1 << 16;
 
 /// One JVM as it is installed now.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,29 +37,10 @@ impl Jvm {
         self.path.ancestors().skip(2).take(2).find(|home| home.join("release").is_file())
     }
 
-    pub(super) fn version(&self) -> io::Result<Version> {
-        let path = &self.path;
-        let mut answer = File::from(memfd_create("java-version", MemfdFlags::CLOEXEC)?);
-        let mut command = Command::new(path);
-        command
-            .arg("-version")
-            .stdin(Stdio::null())
-            .stdout(answer.try_clone()?)
-            .stderr(answer.try_clone()?);
-        let mut child = detach(&mut command).spawn().doing(format_args!("run {path:?}"))?;
-        let process = Process::of_child(child.id())?;
-        let in_time = process.wait(ANSWER_TIME);
-        process.kill_group();
-        let status = child.wait()?;
-        let mut bytes = Vec::new();
-        answer.rewind()?;
-        answer.take(MAX_ANSWER).read_to_end(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes);
-        if status.success() {
-            return Ok(Version::parse(&text));
-        }
-        let how = if in_time { format!("failed ({status})") } else { "did not answer".into() };
-        Err(io::Error::other(format!("{path:?} -version {how}: {:?}", shorten(text.trim(), 200))))
+    pub(super) fn version(&self) -> Result<Version, PluginError> {
+        let what = format!("{:?} -version", self.path);
+        let call = Call { timeout: ANSWER_TIME, merge_output: true, ..Call::new(&what) };
+        Tool::at(&self.path).run(&["-version"], &call).map(|text| Version::parse(&text))
     }
 }
 

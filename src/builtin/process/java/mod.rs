@@ -58,7 +58,7 @@ struct Java {
 }
 
 impl Java {
-    fn version(&self, jvm: Jvm) -> std::io::Result<Version> {
+    fn version(&self, jvm: Jvm) -> Result<Version, PluginError> {
         let known = lock(&self.known).clone().filter(|(known, _)| *known == jvm);
         let version = known.map_or_else(|| jvm.version(), |(_, version)| Ok(version))?;
         *lock(&self.known) = Some((jvm, version.clone()));
