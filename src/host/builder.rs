@@ -25,6 +25,8 @@ use crate::wire::client::Connector;
 #[must_use]
 pub struct HostBuilder {
     pub(crate) plugin_dir: Option<PathBuf>,
+    /// With its arguments.
+    pub(super) only_executable: Option<(PathBuf, Vec<String>)>,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) runtime_dir: Option<PathBuf>,
     stateless: bool,
@@ -60,6 +62,7 @@ impl Default for HostBuilder {
     fn default() -> Self {
         Self {
             plugin_dir: None,
+            only_executable: None,
             data_dir: None,
             runtime_dir: None,
             stateless: false,
@@ -92,6 +95,17 @@ impl HostBuilder {
     /// Runs every executable in `dir`. The default is `plugins` in the data directory.
     pub fn plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.plugin_dir = Some(dir.into());
+        self
+    }
+
+    /// Runs the executable at `path` and no other plugin, whatever else is set, to measure or test
+    /// it alone. Its label gives its config, and its arguments too if `args` is empty.
+    pub fn only_executable(
+        mut self,
+        path: impl Into<PathBuf>,
+        args: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.only_executable = Some((path.into(), strings(args)));
         self
     }
 

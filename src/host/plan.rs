@@ -1,7 +1,7 @@
 //! What a builder's settings and its plugin directory come to.
 
 use super::{HostBuilder, HostError};
-use crate::loader::{Candidate, Catalog, Executable, Source, Version, scan};
+use crate::loader::{Candidate, Catalog, Executable, Source, Version, scan, single};
 use crate::manager::DriverFilter;
 use crate::model::PluginKind;
 use crate::plugin::{Cancel, Plugin};
@@ -29,6 +29,11 @@ impl Plan {
             interrupt: builder.interrupt.clone(),
         };
         plan.notes.warnings.clone_from(&builder.warnings);
+        if let Some((path, args)) = &builder.only_executable {
+            let (label, executable) = single(path).map_err(HostError::Setting)?;
+            plan.add_executable(builder, label, Executable { args: args.clone(), ..executable });
+            return Ok(Self { filter: DriverFilter::default(), ..plan });
+        }
         plan.add_executables(builder)?;
         plan.add_in_process(builder);
         plan.note_stray_blocks(builder);
@@ -54,17 +59,21 @@ impl Plan {
         };
         self.notes.skipped = found.skipped;
         for (label, executable) in found.executables {
-            let block = builder.blocks.get(&label);
-            let (args, sha256) =
-                block.map(|block| (block.args.clone(), block.sha256.clone())).unwrap_or_default();
-            let source = Source::External(Executable { args, sha256, ..executable });
-            self.candidates.push(Candidate {
-                label,
-                source,
-                config: block.map(|block| block.config.clone()),
-            });
+            self.add_executable(builder, label, executable);
         }
         Ok(())
+    }
+
+    fn add_executable(&mut self, builder: &HostBuilder, label: String, mut file: Executable) {
+        let block = builder.blocks.get(&label);
+        if let Some(block) = block {
+            file.sha256.clone_from(&block.sha256);
+            if file.args.is_empty() {
+                file.args.clone_from(&block.args);
+            }
+        }
+        let config = block.map(|block| block.config.clone());
+        self.candidates.push(Candidate { label, source: Source::External(file), config });
     }
 
     fn add_in_process(&mut self, builder: &HostBuilder) {

@@ -30,7 +30,7 @@ pub(crate) use fault::{Failure, Fault};
 pub(crate) use link::{Link, Local};
 pub(crate) use record::PluginRecord;
 pub(crate) use runtime::{LaunchDir, RuntimeDir};
-pub(crate) use scan::scan;
+pub(crate) use scan::{scan, single};
 pub use settings::{Limits, Timing};
 pub(crate) use version::Version;
 

@@ -56,6 +56,18 @@ pub(crate) fn scan(dir: &Path) -> Result<Option<Scan>, ConfigError> {
     Ok(Some(scan))
 }
 
+/// One executable and its label, as a scan would give them.
+pub(crate) fn single(path: &Path) -> Result<(String, Executable), ConfigError> {
+    let unusable = |why| {
+        ConfigError::new(format!("{path:?} cannot be run as a plugin: {why}"))
+            .with_help("name the executable of a driver or a device plugin")
+    };
+    let (label, stamp) = examine(path).map_err(unusable)?;
+    // A bare name would be looked for on PATH.
+    let path = std::path::absolute(path).map_err(|cause| unusable(cause.to_string()))?;
+    Ok((label, Executable { path, args: Vec::new(), sha256: None, stamp }))
+}
+
 fn examine(path: &Path) -> Result<(String, Stamp), String> {
     let file = fs::metadata(path).map_err(|cause| format!("it cannot be followed: {cause}"))?;
     let name = path.file_name().and_then(|name| name.to_str()).ok_or("its name is not UTF-8")?;

@@ -146,16 +146,8 @@ fn plugins_output_is_logged_on_request() {
 }
 
 #[test]
-fn every_command_has_an_example_and_the_binary_a_version() {
+fn it_has_a_version() {
     let rig = Rig::new();
-    for command in ["", "fingerprint", "plugins", "validate", "stats", "reserve", "agent", "status"]
-    {
-        let help = rig.run(&format!("{command} --help")).exits(0).stdout;
-        assert!(
-            help.contains("\nExample") && help.contains(&format!("\n  hostler {command}")),
-            "{help}"
-        );
-    }
     let version = rig.start(rig.program(HOSTLER).arg("--version")).wait().exits(0).stdout;
     assert_eq!(version, concat!("hostler ", env!("CARGO_PKG_VERSION"), "\n"));
 }

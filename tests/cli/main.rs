@@ -3,6 +3,7 @@
 
 mod agent;
 mod bad_input;
+mod bench;
 mod catalog;
 mod control;
 #[cfg(feature = "csi")]
@@ -11,6 +12,7 @@ mod devices;
 mod fingerprint;
 mod interrupts;
 mod kills;
+mod manual;
 mod peers;
 mod rig;
 mod state;

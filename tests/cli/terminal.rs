@@ -7,7 +7,7 @@ use crate::support::report::Group;
 use crate::support::{Fault, Spec, peers};
 
 /// `hostler ARGS` on a terminal of 60 columns.
-fn on_a_terminal(rig: &Rig, args: &str) -> Command {
+pub fn on_a_terminal(rig: &Rig, args: &str) -> Command {
     let mut script = rig.program(peers::program("script"));
     let line = format!("stty cols 60 rows 24; exec \"$HOSTLER\" --config agent.hcl {args}");
     script.args(["-qefc", &line, "/dev/null"]).env("HOSTLER", HOSTLER).env("TERM", "xterm");

@@ -9,6 +9,7 @@ mod foreground;
 #[path = "../support/hosting.rs"]
 mod hosting;
 mod library;
+mod output;
 mod parity;
 mod rig;
 mod scripted;

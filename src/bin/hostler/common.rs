@@ -29,7 +29,7 @@ pub struct Common {
     #[arg(long, global = true, value_name = "DIR")]
     pub runtime_dir: Option<PathBuf>,
     /// How long to wait for the plugins' first reports
-    #[arg(long, global = true, value_name = "DURATION", default_value = "50s", value_parser = timeout)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "50s", value_parser = wait)]
     pub timeout: Duration,
     /// Print JSON
     #[arg(long, global = true)]
@@ -39,10 +39,11 @@ pub struct Common {
     pub log_level: Option<LevelFilter>,
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
-    let timeout = parse_duration(text).map_err(|error| error.to_string())?;
+/// Parses a time to wait for.
+pub fn wait(text: &str) -> Result<Duration, String> {
+    let time = parse_duration(text).map_err(|error| error.to_string())?;
     let allowed = Duration::from_millis(1)..=Duration::from_hours(8760);
-    allowed.contains(&timeout).then_some(timeout).ok_or("give from 1ms to 8760h".into())
+    allowed.contains(&time).then_some(time).ok_or("give from 1ms to 8760h".into())
 }
 
 fn level() -> impl TypedValueParser<Value = LevelFilter> {

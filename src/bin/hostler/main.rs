@@ -1,13 +1,16 @@
 //! The `hostler` command. Each subcommand has a module, which parses, calls the library and prints.
 
 mod agent;
+mod bench;
 mod check;
 mod common;
+mod completions;
 mod failure;
 mod fingerprint;
 #[cfg(feature = "tasks")]
 mod jobs;
 mod logging;
+mod man;
 mod plugins;
 mod reserve;
 mod serve;
@@ -16,8 +19,11 @@ mod show;
 mod signals;
 mod stats;
 mod status;
+#[cfg(test)]
+mod tests;
 mod validate;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -53,6 +59,7 @@ enum Command {
     Stats(stats::Args),
     Reserve(reserve::Args),
     Check(check::Args),
+    Bench(bench::Args),
     Agent(agent::Args),
     Status(status::Args),
     #[cfg(feature = "tasks")]
@@ -60,13 +67,23 @@ enum Command {
     #[cfg(feature = "tasks")]
     Task(jobs::TaskArgs),
     Serve(serve::Args),
+    Completions(completions::Args),
+    Man(man::Args),
+}
+
+/// What the parser, the help, the completions and the man pages are all made from.
+fn definition() -> clap::Command {
+    Common::add_config_flag(Cli::command())
+}
+
+fn arguments(given: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    #[cfg(feature = "tasks")]
+    let given = jobs::with_nomads_flags(given).into_iter();
+    given.collect()
 }
 
 fn main() -> ExitCode {
-    let args = std::env::args_os();
-    #[cfg(feature = "tasks")]
-    let args = jobs::with_nomads_flags(args);
-    let matches = Common::add_config_flag(Cli::command()).get_matches_from(args);
+    let matches = definition().get_matches_from(arguments(std::env::args_os()));
     let Cli { command, mut common } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     common.read_config_flag(&matches);
@@ -89,6 +106,7 @@ fn run(command: Command, common: &Common) -> Outcome {
         Command::Stats(args) => stats::run(args, common),
         Command::Reserve(args) => reserve::run(args, common),
         Command::Check(args) => check::run(args, common),
+        Command::Bench(args) => bench::run(args, common),
         Command::Agent(args) => agent::run(args, common),
         Command::Status(args) => status::run(args, common),
         #[cfg(feature = "tasks")]
@@ -96,5 +114,7 @@ fn run(command: Command, common: &Common) -> Outcome {
         #[cfg(feature = "tasks")]
         Command::Task(args) => jobs::task(args, common),
         Command::Serve(args) => serve::run(args, common),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
     }
 }

@@ -16,7 +16,10 @@ and give the link a block in the agent's config:
     args = [\"serve\", \"raw_exec\"]
     config { enabled = true }
   }
-Jobs then say driver = \"hostler-raw_exec\".")]
+Jobs then say driver = \"hostler-raw_exec\".
+
+Example, as Nomad then runs it:
+  hostler serve raw_exec")]
 pub struct Args {
     /// The built-in plugin's name
     name: String,

@@ -31,11 +31,14 @@ pub struct Session {
 
 impl Session {
     pub fn start(common: &Common) -> Result<Self, Failure> {
-        let builder = common.settings()?.builder.stateless();
+        Self::start_with(common.settings()?.builder, common)
+    }
+
+    pub fn start_with(builder: HostBuilder, common: &Common) -> Result<Self, Failure> {
         let interrupts = Interrupts::catch()?;
         logging::keep_last_lines();
         let progress = Progress::new("starting the plugins");
-        let host = interrupts.load(builder, HostBuilder::start)?;
+        let host = interrupts.load(builder.stateless(), HostBuilder::start)?;
         let first = loop {
             interrupts.check()?;
             match host.first_batch_within(TICK) {

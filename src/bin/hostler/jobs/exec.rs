@@ -15,6 +15,10 @@ use crate::signals::{self, Interrupts};
 
 /// Run a command in a task, and exit with its code
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hostler task exec web -- sh
+  hostler task exec --no-tty web -- ls -l local")]
 pub struct Args {
     /// A task's name, or the start of its id
     task: String,

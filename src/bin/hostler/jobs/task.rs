@@ -29,8 +29,10 @@ pub struct TaskArgs {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the tasks, the last finished ones among them
+    #[command(after_help = "Example:\n  hostler task list --json")]
     List,
     /// Print a task's stdout to stdout, and its stderr to stderr
+    #[command(after_help = "Example:\n  hostler task logs --follow --stderr web")]
     Logs {
         /// A task's name, or the start of its id
         task: String,
@@ -46,6 +48,7 @@ enum Action {
     },
     Exec(exec::Args),
     /// Send a task a signal
+    #[command(after_help = "Example:\n  hostler task signal web SIGHUP")]
     Signal {
         /// A task's name, or the start of its id
         task: String,
@@ -53,12 +56,14 @@ enum Action {
         signal: String,
     },
     /// Print the CPU and memory that a task is using
+    #[command(after_help = "Example:\n  hostler task stats web")]
     Stats {
         /// A task's name, or the start of its id
         task: String,
     },
     /// Change a task's kill timeout, or its limits where its driver can
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    #[command(after_help = "Example:\n  hostler task update web --memory 512 --kill-timeout 30s")]
     Update {
         /// A task's name, or the start of its id
         task: String,
@@ -76,6 +81,7 @@ enum Action {
         memory_max: Option<u32>,
     },
     /// Stop a task for good, and wait until it has
+    #[command(after_help = "Example:\n  hostler task stop web")]
     Stop {
         /// A task's name, or the start of its id
         task: String,

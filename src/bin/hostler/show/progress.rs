@@ -14,7 +14,7 @@ impl Progress {
         if log::log_enabled!(log::Level::Error) {
             return Self(ProgressBar::hidden());
         }
-        let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+        let style = ProgressStyle::with_template("{spinner} {elapsed} {prefix}{wide_msg}");
         let bar = ProgressBar::new_spinner()
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
             .with_message(message);
@@ -22,6 +22,23 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
         Self(bar)
+    }
+
+    /// For a long wait: where there is no line, a note says `message` once.
+    pub fn announced(message: String) -> Self {
+        let progress = Self::new("");
+        if progress.0.is_hidden() {
+            super::note(&message);
+        }
+        progress.0.set_prefix(message + "; ");
+        progress
+    }
+
+    /// `text` is made only if it is shown.
+    pub fn so_far(&self, text: impl FnOnce() -> String) {
+        if !self.0.is_hidden() {
+            self.0.set_message(text());
+        }
     }
 
     pub fn waiting_for(&self, plugins: &[String]) {
