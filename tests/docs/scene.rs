@@ -1,0 +1,133 @@
+//! A sandbox that has what the manual supposes that its reader has.
+
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Once;
+
+use crate::pages::Page;
+use crate::rig::{HOSTLER, Ran, Rig};
+use crate::support::{Spec, peers, process, wait_until};
+
+/// The manual's absolute paths are moved into the sandbox, from these directories.
+const MOVED: [&str; 6] = ["/etc/", "/opt/", "/run/", "/srv/", "/usr/local/", "/var/"];
+const DIRECTORIES: [&str; 6] = [
+    "etc/hostler.d",
+    "etc/systemd/system",
+    "opt/hostler/plugins",
+    "opt/nomad/plugins",
+    "run/csi",
+    "usr/local/bin",
+];
+
+pub struct Scene {
+    pub rig: Rig,
+    background: Vec<Child>,
+}
+
+impl Scene {
+    /// For the commands or snippets in `text`. What is slow to set up is there only if it names it.
+    pub fn new(text: &str) -> Self {
+        let mut scene = Self { rig: Rig::new(), background: Vec::new() };
+        scene.install(text.contains("examples/") || text.contains("serial-ports"));
+        scene.furnish();
+        for socket in ["run/csi/csi.sock", "run/csi/nfs.sock"] {
+            if text.contains(socket) {
+                scene.spawn(&format!("CSI_ENDPOINT=unix:///{socket} /opt/csi/plugin"));
+                wait_until(socket, || scene.rig.path(socket).exists());
+            }
+        }
+        scene
+    }
+
+    /// The executables, on `PATH` and where a build leaves them.
+    fn install(&self, with_examples: bool) {
+        let (rig, built) = (&self.rig, Path::new(HOSTLER).parent().unwrap());
+        if with_examples {
+            static EXAMPLES: Once = Once::new();
+            EXAMPLES.call_once(build_examples);
+        }
+        for profile in ["debug", "release"] {
+            symlink(built, rig.dir("target").join(profile)).unwrap();
+        }
+        symlink(peers::repository("docs"), rig.path("docs")).unwrap();
+        symlink(built.join("example-fs-device"), rig.dir("bin").join("example-fs-device")).unwrap();
+        // Root's default data directory is the machine's.
+        let first = rig.write("first.hcl", format!("data_dir = {:?}", rig.data_dir()));
+        let wrapper = rig.script("hostler", &format!("exec {HOSTLER:?} --config {first:?} \"$@\""));
+        std::fs::rename(wrapper, rig.path("bin/hostler")).unwrap();
+    }
+
+    fn furnish(&self) {
+        let rig = &self.rig;
+        DIRECTORIES.iter().for_each(|dir| drop(rig.dir(dir)));
+        rig.dir("opt/csi");
+        for (path, spec) in [
+            ("my-plugin", Spec::device("my-plugin")),
+            ("my-driver", Spec::new("flawed-driver", "my-driver")),
+            ("opt/csi/plugin", Spec::new("csi", "hostpath")),
+        ] {
+            let installed = rig.install(spec).path().to_owned();
+            std::fs::rename(&installed, rig.path(path)).unwrap();
+            let settings = [installed, rig.path(path)].map(|it| it.with_added_extension("json"));
+            std::fs::rename(&settings[0], &settings[1]).unwrap();
+        }
+        // The fixture finds its socket in the environment, and knows no other plugin's flags.
+        let wrapper = rig.script("wrapper", &format!("exec {:?}", rig.path("opt/csi/plugin")));
+        std::fs::rename(wrapper, rig.path("opt/csi/hostpathplugin")).unwrap();
+        rig.write("srv/images/debian.qcow2", "");
+        rig.write("sleep.nomad.hcl", "job \"a\" {\n task \"a\" {\n driver = \"my-driver\"\n }\n }");
+        rig.write("hello.nomad.hcl", &Page::read("docs/jobs.md".into()).blocks[0].text);
+    }
+
+    pub fn moved(&self, text: &str) -> String {
+        let root = self.rig.root().display();
+        let starts =
+            MOVED.iter().flat_map(|dir| [" ", "\"", "unix://"].map(|before| (before, dir)));
+        starts.fold(text.to_owned(), |text, (before, dir)| {
+            text.replace(&format!("{before}{dir}"), &format!("{before}{root}{dir}"))
+        })
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let (rig, mut shell) = (&self.rig, Command::new("bash"));
+        shell.args(["-e", "-o", "pipefail", "-c", &self.moved(script)]);
+        shell.current_dir(rig.root()).env_clear();
+        shell.env("PATH", format!("{}:/usr/bin:/bin", rig.path("bin").display()));
+        shell.env("HOME", rig.root()).env("TMPDIR", rig.path("tmp"));
+        shell.env("DOCKER_HOST", format!("unix://{}", rig.path("no-docker.sock").display()));
+        shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        shell
+    }
+
+    pub fn run(&self, script: &str) -> Ran {
+        Ran::of(self.shell(script).spawn().unwrap())
+    }
+
+    /// Leaves one command running until the scene ends. Gives the file that it prints to.
+    pub fn spawn(&mut self, command: &str) -> PathBuf {
+        let path = self.rig.path(&format!("background{}.log", self.background.len()));
+        let log = std::fs::File::create(&path).unwrap();
+        let mut shell = self.shell(&format!("exec env {command}"));
+        self.background.push(shell.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        path
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        for child in &mut self.background {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+/// `cargo test` has built them already, unless it was given one test's name.
+fn build_examples() {
+    let mut cargo = Command::new(env!("CARGO"));
+    // The tests may run as root where the build did not, and must leave no file of root's there.
+    let builder = std::env::current_exe().unwrap().metadata().unwrap();
+    cargo.uid(builder.uid()).gid(builder.gid()).current_dir(peers::repository(""));
+    process::run(cargo.args(["build", "--offline", "--examples"]));
+}
