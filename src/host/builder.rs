@@ -100,6 +100,7 @@ impl HostBuilder {
 
     /// Runs the executable at `path` and no other plugin, whatever else is set, to measure or test
     /// it alone. Its label gives its config, and its arguments too if `args` is empty.
+    #[doc(hidden)] // For `hostler bench`.
     pub fn only_executable(
         mut self,
         path: impl Into<PathBuf>,

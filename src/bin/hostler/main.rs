@@ -1,5 +1,11 @@
 //! The `hostler` command. Each subcommand has a module, which parses, calls the library and prints.
 
+// Nothing that a plugin, a file or the agent sends may cause a panic.
+#![cfg_attr(
+    not(test),
+    warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)
+)]
+
 mod agent;
 mod bench;
 mod check;
