@@ -62,6 +62,7 @@ pub(crate) fn single(path: &Path) -> Result<(String, Executable), ConfigError> {
         ConfigError::new(format!("{path:?} cannot be run as a plugin: {why}"))
             .with_help("name the executable of a driver or a device plugin")
     };
+    fs::metadata(path).map_err(|cause| unusable(cause.to_string()).with_cause(cause))?;
     let (label, stamp) = examine(path).map_err(unusable)?;
     // A bare name would be looked for on PATH.
     let path = std::path::absolute(path).map_err(|cause| unusable(cause.to_string()))?;

@@ -158,3 +158,11 @@ fn runs_a_container_through_nomads_podman_driver() {
     assert_eq!(ran.code, Some(5), "{ran:?}");
     assert_eq!(podman.cli(["ps", "--all", "--quiet"]), "");
 }
+
+#[test]
+fn an_agent_file_given_as_a_job_is_told_apart() {
+    let rig = Rig::new();
+    rig.write("one-line.hcl", "plugin \"raw_exec\" { config { enabled = true } }");
+    rig.hostler(&["validate", "one-line.hcl"]).fails(2, &["holds no job", "--config"]);
+    rig.run("job \"a\" { task \"a\" { driver = \"raw_exec\" } }").fails(2, &["job.hcl:1:"]);
+}

@@ -25,7 +25,7 @@ mod show;
 mod signals;
 mod stats;
 mod status;
-#[cfg(test)]
+#[cfg(all(test, feature = "tasks"))]
 mod tests;
 mod validate;
 

@@ -9,7 +9,7 @@ mod task;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use hostler::config::{JobFile, JobVariables};
+use hostler::config::{AgentConfig, JobFile, JobVariables};
 use hostler::task::{Job, TaskError};
 pub use run::{RunArgs, run};
 pub use task::{TaskArgs, task};
@@ -39,14 +39,27 @@ impl JobFlags {
     pub fn load(&self, path: &Path) -> Result<JobFile, Failure> {
         let variables = self.var_files.iter().fold(JobVariables::from_env(), JobVariables::file);
         let variables = self.vars.iter().fold(variables, |all, (name, value)| all.set(name, value));
-        Ok(JobFile::load(path, &variables)?)
+        // An agent file is HCL 1, so as a job it would get only a syntax error. A pipe
+        // cannot be read twice.
+        let is_config = || {
+            (path.is_file() || path.is_dir())
+                && AgentConfig::load([path]).is_ok_and(|config| config.warnings().is_empty())
+        };
+        JobFile::load(path, &variables).map_err(|error| match is_config() {
+            true => Failure::usage(format!(
+                "{path:?} holds no job: if it is the agent's config, give it as --config"
+            )),
+            false => error.into(),
+        })
     }
 }
 
 /// The command line, with a second dash on the flags that Nomad's users write with one.
 pub fn with_nomads_flags(args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut args: Vec<_> = args.into_iter().collect();
-    for arg in args.iter_mut().take_while(|arg| *arg != "--") {
+    // `task exec` needs no `--`, and its command's flags are not ours.
+    let before_exec = args.windows(2).take_while(|pair| *pair != ["task", "exec"]).count() + 1;
+    for arg in args.iter_mut().take(before_exec).take_while(|arg| *arg != "--") {
         let name = arg.as_encoded_bytes().split(|&byte| byte == b'=').next();
         if matches!(name, Some(b"-var" | b"-var-file" | b"-detach")) {
             *arg = ["-".as_ref(), arg.as_os_str()].into_iter().collect();
