@@ -173,6 +173,7 @@ impl Nomad {
         command
             .env("NOMAD_ADDR", format!("http://127.0.0.1:{}", self.http))
             .env("HOME", self.dir())
+            .env("TZ", "UTC")
             .env("TMPDIR", self.dir().join("tmp"))
             // Keeps Nomad's Docker driver away from the machine's own engine.
             .env("DOCKER_HOST", format!("unix://{}", no_engine.display()));
@@ -267,7 +268,8 @@ impl Nomad {
         self.wait_until_ready();
     }
 
-    fn launch(&self) {
+    /// Starts the agent again after [`Self::kill`], and returns at once.
+    pub fn launch(&self) {
         let mut options = File::options();
         let log = options.create(true).append(true);
         let log = log.open(self.dir().join("log")).unwrap();
@@ -283,7 +285,8 @@ impl Nomad {
         *self.agent.lock().unwrap() = Some(command.spawn().expect("cannot run nsenter"));
     }
 
-    fn kill(&self) {
+    /// Kills the agent alone.
+    pub fn kill(&self) {
         if let Some(mut agent) = self.agent.lock().ok().and_then(|mut agent| agent.take()) {
             let _ = agent.kill();
             let _ = agent.wait();

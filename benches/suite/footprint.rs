@@ -1,0 +1,99 @@
+//! What a host costs while it just runs: memory, CPU, wake-ups and threads.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::Suite;
+use crate::hosts::{self, Agent};
+use crate::plugins::{Kind, Plugins, Workload};
+use crate::support::process;
+use crate::table::{NOMAD, Row, Target};
+use crate::usage::{self, megabytes, millis};
+
+/// The hosts idle side by side. A run is one period of hostler's health checks.
+pub fn idle(suite: &Suite) -> Vec<Row> {
+    let period = suite.pick(Duration::from_secs(10), Duration::from_secs(1));
+    let workloads = [Kind::Devices(8), Kind::WithStats].map(|it| Workload(suite.pick(16, 2), it));
+    let plugins = workloads.map(|workload| [(); 2].map(|()| Plugins::install(workload)));
+    let hosts = plugins.each_ref().map(|[ours, theirs]| {
+        let (agent, nomad) = (Agent::start(suite, ours), hosts::nomad(suite, theirs).0);
+        nomad.wait_for_node("every plugin", |node| theirs.are_in(node, 0));
+        (agent, nomad)
+    });
+    let pids: Vec<_> = hosts.iter().flat_map(|(agent, nomad)| [agent.pid(), nomad.pid()]).collect();
+    // Nomad's first seconds are busier than the rest.
+    sleep(period);
+
+    let totals = |pid| (usage::cpu(pid), usage::wake_ups(pid) as f64);
+    let run = |_| {
+        pids.iter().copied().for_each(usage::reset_peak);
+        let before: Vec<_> = pids.iter().copied().map(totals).collect();
+        sleep(period);
+        let sample = |(&pid, before): (&u32, (Duration, f64))| {
+            let (after, seconds) = (totals(pid), period.as_secs_f64());
+            let cpu = millis(after.0 - before.0) / seconds;
+            [usage::peak_memory(pid), cpu, (after.1 - before.1) / seconds]
+        };
+        pids.iter().zip(before).map(sample).collect::<Vec<_>>()
+    };
+    let runs: Vec<_> = suite.runs("idle").map(run).collect();
+
+    let measures = [
+        ("peak RSS when idle, MB", 7.0, "memory when idle: 16 plugins"),
+        ("idle CPU, ms per second", 5.0, "CPU when idle: 16 plugins"),
+        ("idle wake-ups per second", 5.0, "wake-ups when idle: 16 plugins"),
+    ];
+    let mut rows = Vec::new();
+    for (column, (measure, times, label)) in measures.into_iter().enumerate() {
+        let of = |host: usize| runs.iter().map(move |run| run[host][column]);
+        let quiet = Row::new(measure, workloads[0], of(0)).against(NOMAD, of(1));
+        rows.push(quiet.target(Target::AtMost(1.0 / times)).headline(label));
+        rows.push(Row::new(measure, workloads[1], of(2)).against(NOMAD, of(3)));
+    }
+    rows
+}
+
+/// The threads that are not a plugin's own must not grow in number with the plugins.
+pub fn threads(suite: &Suite) -> Vec<Row> {
+    const MEASURE: &str = "threads beyond one for each plugin";
+    let extra = |count: usize| {
+        let workload = Workload(count, Kind::Devices(8));
+        let run = |_| {
+            let plugins = Plugins::install(workload);
+            let agent = Agent::start(suite, &plugins);
+            (process::threads(agent.pid()).len() - count) as f64
+        };
+        (workload, suite.runs(&workload.to_string()).map(run).collect::<Vec<_>>())
+    };
+    let (workload, with_one) = extra(1);
+    let more = suite.pick([16, 100, 500], [2, 3, 4]).map(extra).map(|(workload, samples)| {
+        let row = Row::new(MEASURE, workload, samples).against("with 1", with_one.clone());
+        row.target(Target::AtMost(1.0))
+    });
+    [Row::new(MEASURE, workload, with_one)].into_iter().chain(more).collect()
+}
+
+/// Memory through ten minutes of flood, in which a device's health changes in every report.
+pub fn long_flood(suite: &Suite) -> Vec<Row> {
+    let workload = Workload(suite.pick(16, 2), Kind::Devices(8));
+    let plugins = Plugins::install(workload);
+    let agent = Agent::start(suite, &plugins);
+    let pids = plugins.pids();
+    for fixture in &plugins.fixtures {
+        fixture.command(json!({"do": "flood", "reports": -1, "flap": true}));
+    }
+    let minute = |number| {
+        eprintln!("  minute {number} of 10");
+        let sample = |_| {
+            sleep(suite.pick(Duration::from_secs(10), Duration::from_millis(10)));
+            megabytes(process::rss(agent.pid()))
+        };
+        (0..6).map(sample).collect::<Vec<_>>()
+    };
+    let minutes: Vec<_> = (1..=10).map(minute).collect();
+    assert_eq!(plugins.pids(), pids, "a plugin was restarted");
+    let row = Row::new("RSS in the tenth minute of a flood, MB", workload, minutes[9].clone());
+    vec![row.against("the second", minutes[1].clone()).target(Target::AtMost(1.05))]
+}

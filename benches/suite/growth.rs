@@ -1,0 +1,4 @@
+use crate::{Suite, table::Row};
+pub fn rows(_: &Suite) -> Vec<Row> {
+    Vec::new()
+}
