@@ -15,6 +15,7 @@ use crate::plugin::{ErrorKind, PluginError};
 use crate::sys::thread::lock;
 use crate::wire::client::{Connection, Item, Pending, Received, RemoteDevice, Stream};
 use crate::wire::driver::RemoteDriver;
+use crate::wire::fingerprint::Report;
 
 /// Runs until the plugin fails, or the instance is interrupted.
 pub(super) fn run(
@@ -63,7 +64,7 @@ struct Session<'a, R, S> {
     side: Side<'a, S>,
 }
 
-impl<R, S> Session<'_, R, S> {
+impl<R: Report, S> Session<'_, R, S> {
     fn run(mut self, convert: fn(R) -> Reported) -> Result<Infallible, Fault> {
         let exited = self.child.exited();
         loop {
@@ -83,7 +84,7 @@ impl<R, S> Session<'_, R, S> {
 
     /// Passes on a burst of reports, and only then the error that may follow them.
     fn forward(&mut self, first: Received, convert: fn(R) -> Reported) -> Result<(), Fault> {
-        let (reports, error) = self.reports.changes(first, &mut lock(&self.reporter.tally));
+        let (reports, error) = self.reports.changes(first, &self.reporter.tally);
         self.reporter.report(reports.into_iter().map(convert));
         match error {
             Some(error) => return Err(fingerprint_fault(error)),

@@ -9,6 +9,8 @@ mod convert;
 #[cfg(feature = "csi")]
 pub(crate) mod csi;
 pub(crate) mod driver;
+#[cfg(feature = "host")]
+pub(crate) mod fingerprint;
 pub(crate) mod handshake;
 pub(crate) mod hclog;
 mod proto;

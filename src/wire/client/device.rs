@@ -7,6 +7,7 @@ use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
 use crate::plugin::PluginError;
 use crate::wire::codec::{self, decode};
 use crate::wire::convert;
+use crate::wire::fingerprint::Report;
 use crate::wire::proto::device as pb;
 
 /// A device plugin in another process.
@@ -17,7 +18,7 @@ impl RemoteDevice {
         self.0.stream(
             codec::DEVICE_FINGERPRINT,
             &pb::FingerprintRequest::new(),
-            convert::device::read_groups,
+            Report::read,
         )
     }
 

@@ -6,9 +6,9 @@
 use std::pin::Pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use grpcio::{Client, ClientDuplexReceiver, ClientSStreamReceiver};
@@ -56,6 +56,14 @@ pub(super) struct Queue {
     flow: Arc<Flow>,
 }
 
+impl Queue {
+    /// Waits for at most `limit` until it is half full. Meanwhile a message wakes no thread.
+    pub(super) fn gather(&self, limit: Duration) {
+        let Flow { filling, waker, queued, .. } = &*self.flow;
+        drop(filling.wait_timeout_while(lock(waker), limit, |_| queued.load(SeqCst) < CAPACITY / 2));
+    }
+}
+
 impl Drop for Queue {
     fn drop(&mut self) {
         self.flow.abandoned.store(true, SeqCst);
@@ -69,6 +77,8 @@ struct Flow {
     paused: AtomicBool,
     abandoned: AtomicBool,
     waker: Mutex<Option<Waker>>,
+    /// Signals that the queue has become half full. It goes with the lock of `waker`.
+    filling: Condvar,
 }
 
 impl Flow {
@@ -152,12 +162,18 @@ impl<S: Source> ReadAhead<S> {
     /// Takes in a message, and says whether to go on.
     fn take(&mut self, bytes: Vec<u8>) -> bool {
         let slots = if self.replies == Replies::One { 0 } else { 1 + bytes.len() / SLOT_BYTES };
-        self.flow.queued.fetch_add(slots, SeqCst);
+        let before = self.flow.queued.fetch_add(slots, SeqCst);
         let chunk = Chunk { bytes, arrival: Instant::now(), slots, flow: self.flow.clone() };
-        match self.replies {
+        let taken = match self.replies {
             Replies::Many => self.items.try_send(Ok(chunk)).is_ok(),
             Replies::One => self.reply.replace(chunk).is_none(),
+        };
+        if before < CAPACITY / 2 && before + slots >= CAPACITY / 2 {
+            // A reader that has seen the old count holds the lock until it waits.
+            drop(lock(&self.flow.waker));
+            self.flow.filling.notify_one();
         }
+        taken
     }
 }
 

@@ -1,4 +1,4 @@
-//! Attributes.
+//! Attributes, as a plugin sends them. `wire/fingerprint` reads them.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,31 +20,4 @@ fn write(attribute: &Attribute) -> pb::Attribute {
     };
     let unit = unit.map(|unit| unit.as_str().to_owned()).unwrap_or_default();
     pb::Attribute { value: Some(value), unit, ..Default::default() }
-}
-
-/// A device's attribute, or what Nomad would refuse it for.
-#[cfg(feature = "host")]
-pub(in crate::wire) fn read(message: pb::Attribute) -> Result<Attribute, String> {
-    let unit = (!message.unit.is_empty()).then(|| message.unit.parse::<crate::model::Unit>());
-    match (message.value, unit.transpose().map_err(|error| error.to_string())?) {
-        (Some(Value::IntVal(number)), unit) => Ok(Attribute::Int(number, unit)),
-        (Some(Value::FloatVal(number)), unit) => Ok(Attribute::Float(number, unit)),
-        (Some(Value::BoolVal(flag)), None) => Ok(Attribute::Bool(flag)),
-        (Some(Value::StringVal(text)), None) => Ok(Attribute::String(text)),
-        (Some(_), Some(_)) => Err("only a number may have a unit".into()),
-        (None, _) => Err("it has no value".into()),
-    }
-}
-
-/// A driver's attribute. It ends up as text, so Nomad takes any unit, and no value as empty.
-#[cfg(feature = "host")]
-pub(in crate::wire) fn read_loosely(mut message: pb::Attribute) -> Attribute {
-    let unit = std::mem::take(&mut message.unit);
-    let plain = read(message).unwrap_or_else(|_| "".into());
-    match (plain, unit.parse().ok()) {
-        (plain, _) if unit.is_empty() => plain,
-        (Attribute::Int(number, _), known @ Some(_)) => Attribute::Int(number, known),
-        (Attribute::Float(number, _), known @ Some(_)) => Attribute::Float(number, known),
-        (plain, _) => format!("{plain}{unit}").into(),
-    }
 }

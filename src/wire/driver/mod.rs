@@ -3,7 +3,7 @@
 mod bell;
 #[cfg(feature = "host")]
 mod client;
-mod convert;
+pub(super) mod convert;
 mod server;
 
 #[cfg(feature = "host")]

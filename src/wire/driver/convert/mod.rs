@@ -7,6 +7,7 @@ mod report;
 mod status;
 mod usage;
 
+pub(in crate::wire) use report::write_fingerprint;
 pub(super) use {config::*, exec::*, network::*, report::*, status::*, usage::*};
 
 fn each<A, B>(items: Vec<A>, convert: impl FnMut(A) -> B) -> Vec<B> {

@@ -6,9 +6,9 @@ use crate::wire::convert::{self, attribute};
 use crate::wire::proto::driver::driver_capabilities::{FSIsolation, MountConfigs};
 use crate::wire::proto::driver::{self as pb, fingerprint_response::HealthState};
 #[cfg(feature = "host")]
-use crate::{model::shorten, plugin::PluginError, wire::codec::decode};
+use crate::{plugin::PluginError, wire::codec::decode};
 
-pub(in crate::wire::driver) fn write_fingerprint(
+pub(in crate::wire) fn write_fingerprint(
     report: &DriverFingerprint,
 ) -> pb::FingerprintResponse {
     let health = match report.health {
@@ -34,28 +34,6 @@ pub(in crate::wire::driver) fn write_task_event(event: TaskEvent) -> pb::DriverT
         annotations: event.annotations.into_iter().collect(),
         ..Default::default()
     }
-}
-
-#[cfg(feature = "host")]
-pub(in crate::wire::driver) fn read_fingerprint(
-    bytes: &[u8],
-) -> Result<DriverFingerprint, PluginError> {
-    let message: pb::FingerprintResponse = decode(bytes)?;
-    if !message.err.is_empty() {
-        return Err(PluginError::other(shorten(&message.err, 2000)));
-    }
-    let health = match message.health.enum_value() {
-        Ok(HealthState::HEALTHY) => DriverHealth::Healthy,
-        Ok(HealthState::UNDETECTED) => DriverHealth::Undetected,
-        Ok(HealthState::UNHEALTHY) | Err(_) => DriverHealth::Unhealthy,
-    };
-    let attributes =
-        message.attributes.into_iter().map(|(name, value)| (name, attribute::read_loosely(value)));
-    Ok(DriverFingerprint {
-        health,
-        description: message.health_description,
-        attributes: attributes.collect(),
-    })
 }
 
 #[cfg(feature = "host")]

@@ -1,11 +1,5 @@
 //! Device groups and reservations.
 
-#[cfg(feature = "host")]
-mod read;
-
-#[cfg(feature = "host")]
-pub(in crate::wire) use read::{read_groups, read_reservation};
-
 use super::attribute;
 use crate::model::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
 use crate::wire::proto::device as pb;
@@ -54,3 +48,24 @@ pub(in crate::wire) fn write_reservation(reservation: Reservation) -> pb::Reserv
     };
     pb::ReserveResponse { container_res: Some(container).into(), ..Default::default() }
 }
+
+#[cfg(feature = "host")]
+pub(in crate::wire) fn read_reservation(message: pb::ReserveResponse) -> Reservation {
+    let container = message.container_res.unwrap_or_default();
+    let mount = |pb::Mount { task_path, host_path, read_only, .. }| Mount {
+        host_path,
+        task_path,
+        read_only,
+    };
+    let node = |pb::DeviceSpec { task_path, host_path, permissions, .. }| DeviceNode {
+        host_path,
+        task_path,
+        permissions,
+    };
+    Reservation {
+        env: container.envs.into_iter().collect(),
+        mounts: container.mounts.into_iter().map(mount).collect(),
+        devices: container.devices.into_iter().map(node).collect(),
+    }
+}
+

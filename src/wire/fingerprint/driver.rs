@@ -1,0 +1,56 @@
+//! A driver's `FingerprintResponse`.
+
+use super::attribute::{self, Entry};
+use super::fields::{Fields, Wire, text};
+use super::{Difference, Report};
+use crate::model::{DriverFingerprint, DriverHealth, shorten};
+use crate::plugin::PluginError;
+
+#[derive(Default)]
+pub(crate) struct DriverView<'a> {
+    health: DriverHealth,
+    description: &'a str,
+    attributes: Vec<Entry<'a>>,
+}
+
+impl Report for DriverFingerprint {
+    type View<'a> = DriverView<'a>;
+
+    fn view(bytes: &[u8]) -> Result<DriverView<'_>, PluginError> {
+        let (mut view, mut error, mut fields) = (DriverView::default(), "", Fields(bytes));
+        while let Some(field) = fields.next()? {
+            match field {
+                (1, Wire::Bytes(entry)) => attribute::push(&mut view.attributes, Entry::view(entry)?),
+                (2, Wire::Varint(0)) => view.health = DriverHealth::Undetected,
+                (2, Wire::Varint(2)) => view.health = DriverHealth::Healthy,
+                (2, Wire::Varint(_)) => view.health = DriverHealth::Unhealthy,
+                (3, Wire::Bytes(description)) => view.description = text(description)?,
+                (4, Wire::Bytes(message)) => error = text(message)?,
+                _ => {}
+            }
+        }
+        if !error.is_empty() {
+            return Err(PluginError::other(shorten(error, 2000)));
+        }
+        attribute::sort(&mut view.attributes);
+        Ok(view)
+    }
+
+    fn compare<'a>(old: &DriverView<'a>, new: &DriverView<'a>) -> Difference {
+        if (old.health, old.description) != (new.health, new.description) {
+            Difference::Health
+        } else if old.attributes != new.attributes {
+            Difference::Attributes
+        } else {
+            Difference::None
+        }
+    }
+
+    fn build(view: &DriverView<'_>) -> Self {
+        Self {
+            health: view.health,
+            description: view.description.to_owned(),
+            attributes: view.attributes.iter().map(Entry::build).collect(),
+        }
+    }
+}
