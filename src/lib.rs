@@ -58,6 +58,9 @@ pub mod config;
 pub mod control;
 #[cfg(feature = "host")]
 mod host;
+#[cfg(feature = "host")]
+#[doc(hidden)]
+pub mod internals;
 #[cfg(feature = "tasks")]
 #[doc(hidden)]
 pub mod keeper;

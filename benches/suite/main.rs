@@ -1,5 +1,7 @@
 //! hostler beside Nomad and beside a bare gRPC loop. `docs/performance.md` has the method.
 
+#[path = "../reports/mod.rs"]
+mod reports;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 

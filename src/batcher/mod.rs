@@ -56,16 +56,10 @@ impl Batcher {
         expected: Vec<(Slot, PluginStatus)>,
         deadline: Option<Instant>,
     ) -> io::Result<Self> {
-        let mut merger = Merger::new(machine, events_kept);
-        let waiting = Some(expected.iter().map(|(slot, _)| *slot).collect());
-        for (slot, status) in expected {
-            merger.apply(slot, Change::Status(status));
-        }
-        let feed = Arc::new(Feed::new(merger.snapshot()));
-        feed.hold(merger.snapshot());
+        let mut run = Run::new(machine, events_kept, expected);
+        let feed = run.feed.clone();
         let (inbox, messages) = bounded(CAPACITY);
         let (canceller, stop) = Cancel::new();
-        let mut run = Run { merger, feed: feed.clone(), waiting };
         let thread = Thread::spawn("hostler-batch", move || run.run(&messages, &stop, deadline))?;
         Ok(Self { inbox, feed, running: Some((canceller, thread)) })
     }
@@ -80,7 +74,8 @@ impl Drop for Batcher {
     }
 }
 
-struct Run {
+/// What the thread owns.
+pub(crate) struct Run {
     merger: Merger,
     feed: Arc<Feed>,
     /// Who the first batch still waits for. `None` once it is out.
@@ -88,6 +83,21 @@ struct Run {
 }
 
 impl Run {
+    pub(crate) fn new(
+        machine: BTreeMap<String, String>,
+        events_kept: usize,
+        expected: Vec<(Slot, PluginStatus)>,
+    ) -> Self {
+        let mut merger = Merger::new(machine, events_kept);
+        let waiting = Some(expected.iter().map(|(slot, _)| *slot).collect());
+        for (slot, status) in expected {
+            merger.apply(slot, Change::Status(status));
+        }
+        let feed = Arc::new(Feed::new(merger.snapshot()));
+        feed.hold(merger.snapshot());
+        Self { merger, feed, waiting }
+    }
+
     fn run(&mut self, messages: &Receiver<Message>, stop: &Cancel, deadline: Option<Instant>) {
         let timeout = deadline.map_or_else(never, at);
         loop {
@@ -107,7 +117,7 @@ impl Run {
     }
 
     /// Merges a burst, and publishes once if it changed anything.
-    fn take(&mut self, burst: impl Iterator<Item = Message>) {
+    pub(crate) fn take(&mut self, burst: impl Iterator<Item = Message>) {
         let mut changed = false;
         for (slot, changes) in burst {
             for change in changes {
@@ -129,7 +139,7 @@ impl Run {
     }
 
     /// Publishes the first batch, unless it is out.
-    fn release(&mut self) {
+    pub(crate) fn release(&mut self) {
         let Some(waiting) = self.waiting.take() else { return };
         let node = self.merger.snapshot();
         log_drivers(&node);

@@ -8,6 +8,7 @@ mod hosting;
 mod support;
 
 mod catalog;
+mod counters;
 #[cfg(feature = "csi")]
 mod csi;
 mod example;

@@ -15,11 +15,7 @@ pub(crate) struct RemoteDevice(pub(crate) Connection);
 
 impl RemoteDevice {
     pub(crate) fn fingerprints(&self) -> Stream<Vec<DeviceGroup>> {
-        self.0.stream(
-            codec::DEVICE_FINGERPRINT,
-            &pb::FingerprintRequest::new(),
-            Report::read,
-        )
+        self.0.stream(codec::DEVICE_FINGERPRINT, &pb::FingerprintRequest::new(), Report::read)
     }
 
     pub(crate) fn stats(&self, interval: Duration) -> Stream<Vec<DeviceGroupStats>> {

@@ -60,7 +60,9 @@ impl Queue {
     /// Waits for at most `limit` until it is half full. Meanwhile a message wakes no thread.
     pub(super) fn gather(&self, limit: Duration) {
         let Flow { filling, waker, queued, .. } = &*self.flow;
-        drop(filling.wait_timeout_while(lock(waker), limit, |_| queued.load(SeqCst) < CAPACITY / 2));
+        drop(
+            filling.wait_timeout_while(lock(waker), limit, |_| queued.load(SeqCst) < CAPACITY / 2),
+        );
     }
 }
 

@@ -68,4 +68,3 @@ pub(in crate::wire) fn read_reservation(message: pb::ReserveResponse) -> Reserva
         devices: container.devices.into_iter().map(node).collect(),
     }
 }
-

@@ -20,7 +20,9 @@ impl Report for DriverFingerprint {
         let (mut view, mut error, mut fields) = (DriverView::default(), "", Fields(bytes));
         while let Some(field) = fields.next()? {
             match field {
-                (1, Wire::Bytes(entry)) => attribute::push(&mut view.attributes, Entry::view(entry)?),
+                (1, Wire::Bytes(entry)) => {
+                    attribute::push(&mut view.attributes, Entry::view(entry)?)
+                }
                 (2, Wire::Varint(0)) => view.health = DriverHealth::Undetected,
                 (2, Wire::Varint(2)) => view.health = DriverHealth::Healthy,
                 (2, Wire::Varint(_)) => view.health = DriverHealth::Unhealthy,

@@ -24,16 +24,28 @@ fn attribute() -> impl Strategy<Value = Attribute> {
 
 fn groups() -> impl Strategy<Value = Vec<DeviceGroup>> {
     let device = (".{1,4}", any::<bool>(), ".{0,4}", proptest::option::of(".{0,4}")).prop_map(
-        |(id, healthy, health_description, pci_bus_id)| Device { id, healthy, health_description, pci_bus_id },
+        |(id, healthy, health_description, pci_bus_id)| Device {
+            id,
+            healthy,
+            health_description,
+            pci_bus_id,
+        },
     );
     let group = (".{1,4}", vec(device, 0..4), btree_map(".{0,4}", attribute(), 0..4)).prop_map(
-        |(name, devices, attributes)| DeviceGroup { attributes, ..DeviceGroup::new("v", "t", name, devices) },
+        |(name, devices, attributes)| DeviceGroup {
+            attributes,
+            ..DeviceGroup::new("v", "t", name, devices)
+        },
     );
     vec(group, 0..3)
 }
 
 fn health() -> impl Strategy<Value = DriverHealth> {
-    prop_oneof![Just(DriverHealth::Undetected), Just(DriverHealth::Unhealthy), Just(DriverHealth::Healthy)]
+    prop_oneof![
+        Just(DriverHealth::Undetected),
+        Just(DriverHealth::Unhealthy),
+        Just(DriverHealth::Healthy)
+    ]
 }
 
 fn driver() -> impl Strategy<Value = DriverFingerprint> {
@@ -44,7 +56,11 @@ fn driver() -> impl Strategy<Value = DriverFingerprint> {
 
 fn damage(mut bytes: Vec<u8>, (at, byte, cut): (usize, u8, bool)) -> Vec<u8> {
     let at = at % bytes.len().max(1);
-    if cut { bytes.truncate(at) } else { bytes.insert(at, byte) }
+    if cut {
+        bytes.truncate(at)
+    } else {
+        bytes.insert(at, byte)
+    }
     bytes
 }
 

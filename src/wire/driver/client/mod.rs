@@ -21,6 +21,7 @@ use crate::sys::thread::Thread;
 use crate::wire::client::{Connection, Pending, Stream, cancelled};
 use crate::wire::codec::decode;
 use crate::wire::convert::spec::read_schema_reply;
+use crate::wire::fingerprint::Report;
 use crate::wire::proto::driver as pb;
 
 /// What `CreateNetwork` gets beyond the usual deadline. Docker's pulls an image.
@@ -51,7 +52,7 @@ impl RemoteDriver {
 
     pub(crate) fn fingerprints(&self) -> Stream<DriverFingerprint> {
         let request = pb::FingerprintRequest::new();
-        self.connection.stream(super::FINGERPRINT, &request, convert::read_fingerprint)
+        self.connection.stream(super::FINGERPRINT, &request, Report::read)
     }
 
     pub(crate) fn task_events(&self) -> Stream<TaskEvent> {
@@ -80,7 +81,7 @@ impl RemoteDriver {
 impl Driver for RemoteDriver {
     fn fingerprint(&self) -> Result<DriverFingerprint, PluginError> {
         let request = pb::FingerprintRequest::new();
-        self.connection.first(super::FINGERPRINT, &request, convert::read_fingerprint)
+        self.connection.first(super::FINGERPRINT, &request, Report::read)
     }
 
     fn task_schema(&self) -> Result<Option<Spec>, PluginError> {

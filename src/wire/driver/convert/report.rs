@@ -8,9 +8,7 @@ use crate::wire::proto::driver::{self as pb, fingerprint_response::HealthState};
 #[cfg(feature = "host")]
 use crate::{plugin::PluginError, wire::codec::decode};
 
-pub(in crate::wire) fn write_fingerprint(
-    report: &DriverFingerprint,
-) -> pb::FingerprintResponse {
+pub(in crate::wire) fn write_fingerprint(report: &DriverFingerprint) -> pb::FingerprintResponse {
     let health = match report.health {
         DriverHealth::Undetected => HealthState::UNDETECTED,
         DriverHealth::Unhealthy => HealthState::UNHEALTHY,
