@@ -5,24 +5,57 @@ use crate::plugin::PluginError;
 /// Why a driver cannot be dispensed, or devices cannot be reserved.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs)] // Each message documents its variant.
 pub enum DispenseError {
+    /// The catalog has no such driver.
     #[error("no driver is named {name:?}: the drivers are {known:?}")]
     #[non_exhaustive]
-    DriverNotFound { name: String, known: Vec<String> },
+    DriverNotFound {
+        /// The name that was asked for.
+        name: String,
+        /// The drivers that can be had.
+        known: Vec<String>,
+    },
+    /// The allow and deny lists exclude the driver.
     #[error("the driver {name:?} is excluded: see driver.allowlist and driver.denylist")]
     #[non_exhaustive]
-    DriverDenied { name: String },
+    DriverDenied {
+        /// The driver.
+        name: String,
+    },
+    /// The node has no such device group.
     #[error("no device group is named {group:?}: the groups are {known:?}")]
     #[non_exhaustive]
-    GroupNotFound { group: String, known: Vec<String> },
+    GroupNotFound {
+        /// The `VENDOR/TYPE/NAME` that was asked for.
+        group: String,
+        /// The node's groups.
+        known: Vec<String>,
+    },
+    /// The group is there, without that device.
     #[error("the group {group:?} has no device {id:?}")]
     #[non_exhaustive]
-    DeviceNotFound { group: String, id: String },
+    DeviceNotFound {
+        /// The group.
+        group: String,
+        /// The first id that it lacks.
+        id: String,
+    },
+    /// The plugin has failed, is disabled, or has not come back within [`Timing::call`](crate::Timing::call).
     #[error("plugin {plugin:?} is not running: {reason}")]
     #[non_exhaustive]
-    NotRunning { plugin: String, reason: String },
+    NotRunning {
+        /// The plugin's name.
+        plugin: String,
+        /// Its last fault, or its state.
+        reason: String,
+    },
+    /// The call reached the plugin, and failed.
     #[error("plugin {plugin:?}: {source}")]
     #[non_exhaustive]
-    Plugin { plugin: String, source: PluginError },
+    Plugin {
+        /// The plugin's name.
+        plugin: String,
+        /// What it answered.
+        source: PluginError,
+    },
 }

@@ -34,7 +34,7 @@ pub(super) fn run(
             "task events",
             timing,
             || driver.task_events(),
-            |reporter, event| reporter.task_event(&event),
+            |reporter, event| reporter.registry.task_event(&event),
         );
         // Events have no replay, so their stream opens before anyone can start a task.
         events.open();

@@ -47,7 +47,7 @@ pub(super) fn run(
                 stats_due = Some(watchdog.time(reporter, take)?);
             }
             recv(events) -> event => match event {
-                Ok(event) => reporter.task_event(&event),
+                Ok(event) => reporter.registry.task_event(&event),
                 Err(_) => events = never(),
             },
         }

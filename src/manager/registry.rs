@@ -10,8 +10,9 @@ use super::{DispenseError, TaskEventFactory};
 use crate::loader::{CatalogEntry, LaunchDir, Standing};
 use crate::model::{
     DeviceGroupStats, PluginCounters, PluginKind, PluginState, PluginStatus, Reservation, Tally,
+    TaskEvent, shorten,
 };
-use crate::plugin::{Driver, PluginError};
+use crate::plugin::{Driver, Guard, PluginError};
 use crate::sys::process::Process;
 use crate::sys::thread::lock;
 
@@ -224,6 +225,19 @@ impl Registry {
         }
         plugins.sort_by(|a, b| (a.id(), &a.path).cmp(&(b.id(), &b.path)));
         (plugins, failed)
+    }
+
+    /// Gives an event to each handler of its task. One that panics costs neither the others nor
+    /// the driver.
+    pub(crate) fn task_event(&self, event: &TaskEvent) {
+        let factories = lock(&self.task_events).clone();
+        for factory in factories {
+            let handle = || Ok(factory(&event.alloc_id, &event.task_name).map(|it| it(event)));
+            if Guard::new().call(handle).is_err() {
+                let task = shorten(&event.task_name, 200);
+                log::error!("the handler of an event of task {task:?} has panicked");
+            }
+        }
     }
 
     pub(crate) fn counters(&self) -> Vec<PluginCounters> {

@@ -1,4 +1,4 @@
-//! All that an instance thread tells others: the batcher, the registry, and task event handlers.
+//! All that an instance thread tells others: the batcher and the registry.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -10,9 +10,9 @@ use super::registry::{Registry, Service, Verdict};
 use crate::batcher::{Change, Message, Slot};
 use crate::loader::{CatalogEntry, Failure, Fault};
 use crate::model::{
-    CsiInfo, DeviceGroupStats, PluginState, PluginStatus, Reported, Tally, TaskEvent, shorten,
+    CsiInfo, DeviceGroupStats, PluginState, PluginStatus, Reported, Tally, TaskEvent,
 };
-use crate::plugin::{Cancel, Guard};
+use crate::plugin::Cancel;
 use crate::sys::thread::lock;
 
 /// Takes the events of one task. It runs on the driver's instance thread, so it must not block.
@@ -126,22 +126,6 @@ impl Reporter {
     pub(super) fn stats(&self, groups: Vec<DeviceGroupStats>) {
         let mut latest = Some(groups.into());
         self.registry.update(self.serial, |member| std::mem::swap(&mut member.stats, &mut latest));
-    }
-
-    pub(super) fn task_event(&self, event: &TaskEvent) {
-        let factories = lock(&self.registry.task_events).clone();
-        let handled = Guard::new().call(|| {
-            let handlers =
-                factories.iter().filter_map(|factory| factory(&event.alloc_id, &event.task_name));
-            handlers.for_each(|handler| handler(event));
-            Ok(())
-        });
-        if handled.is_err() {
-            log::error!(
-                "the handler of an event of task {:?} has panicked",
-                shorten(&event.task_name, 200)
-            );
-        }
     }
 
     fn send_status(&mut self, with: impl IntoIterator<Item = Change>) {

@@ -16,7 +16,7 @@ use crate::model::{
     Capabilities, DeviceNode, FsIsolation, Node, PluginKind, Resources, StoredHandle, TaskConfig,
     TaskEvent, TaskMount, TaskNetwork,
 };
-use crate::plugin::{Driver, ErrorKind, Guard, PluginError, TaskContext};
+use crate::plugin::{Driver, ErrorKind, PluginError, TaskContext};
 use crate::schema::{ConfigError, Spec};
 use crate::sys::task::cgroup::Cgroup;
 use crate::sys::thread::lock;
@@ -222,17 +222,7 @@ fn check_interrupt(slot: &Slot) -> Result<(), PluginError> {
 fn context(runner: &Runner, config: &TaskConfig) -> TaskContext {
     let registry = Arc::downgrade(&runner.host.registry);
     let listener = move |event: TaskEvent| {
-        let factories = registry.upgrade().map(|it| lock(&it.task_events).clone());
-        // This runs inside a call to the driver, which an embedder's panic must not count against.
-        let handled = Guard::new().call(|| {
-            for factory in factories.into_iter().flatten() {
-                factory(&event.alloc_id, &event.task_name).inspect(|handler| handler(&event));
-            }
-            Ok(())
-        });
-        if handled.is_err() {
-            log::error!("the handler of an event of task {:?} has panicked", event.task_name);
-        }
+        registry.upgrade().inspect(|registry| registry.task_event(&event));
     };
     TaskContext::new(config.clone())
         .with_agent(runner.host.context.clone())
