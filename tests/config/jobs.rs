@@ -217,3 +217,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn work_that_makes_no_value_is_limited_too() {
+    let locals = r#"locals {
+        map = {for i in range(100) : format("%0250d", i) => 1}
+        wide = join("", [for i in range(300) : format("%9999s", "")])
+        pattern = join("", [for i in range(30) : replace(format("%9999s", ""), " ", "%.0[1]s")])
+    }"#;
+    let tried =
+        |what: &str| format!("[for a in range(999) : [for b in range(999) : try({what}, 1)]]");
+    let dir = tempfile::tempdir().unwrap();
+    for work in [
+        tried(&format!("local.map.{}", "z".repeat(250))),
+        tried("lenght()"),
+        "format(local.pattern, local.wide)".into(),
+    ] {
+        let (path, (done, ended)) = (dir.path().join("job.hcl"), std::sync::mpsc::channel());
+        std::fs::write(&path, format!("{locals}\nwork = {work}\n")).unwrap();
+        std::thread::spawn(move || drop(done.send(JobFile::load(path, &JobVariables::default()))));
+        let error = ended.recv_timeout(std::time::Duration::from_secs(60)).unwrap().unwrap_err();
+        assert!(error.message().contains("limit of 64 MiB"), "{work}: {error}");
+    }
+}

@@ -8,7 +8,7 @@ use crate::schema::value::Value;
 pub(super) fn format(args: &[Value]) -> Result<Value, String> {
     let pattern = args[0].to_text()?;
     let (mut rest, mut result) = (pattern.as_str(), String::new());
-    let (mut next, mut highest) = (1, 0);
+    let (mut next, mut highest, mut read) = (1, 0, 0);
     while let Some((before, after)) = rest.split_once('%') {
         result.push_str(before);
         let end = after
@@ -29,7 +29,9 @@ pub(super) fn format(args: &[Value]) -> Result<Value, String> {
             args.get(next).ok_or_else(|| format!("there is no argument for %{options}{verb}"))?;
         (highest, next) = (highest.max(next), next + 1);
         result.push_str(&one(options, verb, value)?);
-        affordable(result.len(), 1)?;
+        // `%.0[1]s` reads a whole argument, any number of times, and writes nothing.
+        read += value.weight();
+        affordable(result.len().max(read), 1)?;
     }
     if highest + 1 < args.len() {
         return Err("there are more arguments than verbs".into());

@@ -10,7 +10,6 @@ use crate::config::cursor::Parsed;
 use crate::config::source::{self, FileLimits};
 use crate::schema::eval::{Budget, Evaluator, Failure, Scope, Step, shallow};
 use crate::schema::functions::{Function, STANDARD};
-use crate::schema::suggest;
 use crate::schema::value::Value;
 
 pub(super) struct JobScope {
@@ -131,10 +130,8 @@ impl Scope for JobScope {
             self.asked_early.set(true);
             return Err("not evaluated yet".into());
         }
-        unknown(
-            &format!("{root}.{name}"),
-            suggest(&name, values.keys().take(1000).map(String::as_str)),
-        )
+        let failure = Failure::unknown_variable(&format!("{root}.{name}"), String::new());
+        Err(failure.with_suggestion(&name, values.keys().take(1000)))
     }
 
     fn functions(&self) -> &'static [&'static [Function]] {

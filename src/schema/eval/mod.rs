@@ -18,7 +18,6 @@ pub(crate) use self::scope::{Budget, Failure, Scope, Step};
 use super::functions::{Function, MANY};
 pub(crate) use keys::check_keys;
 
-use super::suggest;
 use super::value::{Number, Value};
 
 type Outcome<T = Value> = Result<T, Failure>;
@@ -198,19 +197,21 @@ impl<'a> Evaluator<'a> {
 
     fn call(&mut self, call: &FuncCall) -> Outcome {
         let name = call.name.name.as_str();
-        let mut known = self.scope.functions().iter().copied().flatten();
+        let known = self.scope.functions().iter().copied().flatten();
         let Some(Function(_, fewest, most, body)) =
             known.clone().find(|function| function.0 == name && !call.name.is_namespaced())
         else {
-            let help = suggest(name, known.by_ref().map(|function| function.0));
-            return Err(Failure::from(format!("unknown function {name:?}")).with_help(help));
+            let failure = Failure::from(format!("unknown function {name:?}"));
+            return Err(failure.with_suggestion(name, known.map(|function| function.0)));
         };
         let mut args = Vec::new();
         for arg in call.args.iter() {
             match self.expression(arg) {
                 Ok(value) if name == "try" => return Ok(value),
                 // These two see only the arguments that could be evaluated.
-                Err(_) if matches!(name, "try" | "can") => self.budget.spend(8 * Value::WEIGHT)?,
+                Err(failure) if matches!(name, "try" | "can") => {
+                    self.budget.spend(failure.weight())?
+                }
                 outcome => args.push(outcome?),
             }
         }

@@ -44,8 +44,8 @@ impl Step {
             let key = step.key()?;
             value = match value {
                 Value::Map(map) => map.get(&key).ok_or_else(|| {
-                    let help = suggest(&key, map.keys().take(100).map(String::as_str));
-                    Failure::from(format!("the map has no key {key:?}")).with_help(help)
+                    Failure::from(format!("the map has no key {key:?}"))
+                        .with_suggestion(&key, map.keys().take(100))
                 })?,
                 Value::List(items) => key
                     .parse()
@@ -103,10 +103,17 @@ impl Default for Budget {
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) message: String,
-    help: Option<String>,
+    help: Option<Help>,
     /// The innermost expression at fault, in the text that was parsed.
     pub(crate) span: Option<Range<usize>>,
     pub(crate) unknown_variable: bool,
+}
+
+#[derive(Debug)]
+enum Help {
+    Text(String),
+    /// A wrong name, and the valid ones. Finding the nearest is slow, and `try` drops the failure.
+    Suggestion(String, Vec<String>),
 }
 
 impl Failure {
@@ -118,14 +125,35 @@ impl Failure {
     }
 
     pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
+        self.help = Some(Help::Text(help.into()));
         self
+    }
+
+    pub(crate) fn with_suggestion(
+        mut self,
+        name: &str,
+        valid: impl Iterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.help = Some(Help::Suggestion(name.into(), valid.map(Into::into).collect()));
+        self
+    }
+
+    /// What it costs to make one and drop it.
+    pub(super) fn weight(&self) -> usize {
+        let names = match &self.help {
+            Some(Help::Suggestion(_, valid)) => valid.iter().map(|name| name.len() + 8).sum(),
+            _ => 0,
+        };
+        8 * Value::WEIGHT + self.message.len() + names
     }
 
     pub(crate) fn at(self, place: &Place) -> ConfigError {
         let error = place.error(self.message);
         match self.help {
-            Some(help) => error.with_help(help),
+            Some(Help::Text(help)) => error.with_help(help),
+            Some(Help::Suggestion(name, valid)) => {
+                error.with_help(suggest(&name, valid.iter().map(String::as_str)))
+            }
             None => error,
         }
     }
