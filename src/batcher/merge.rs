@@ -7,27 +7,27 @@ use std::time::SystemTime;
 use super::feed::Backlog;
 use super::{Change, Slot};
 use crate::model::{
-    DeviceGroup, DriverFingerprint, DriverInfo, Entry, Node, NodeEvent, PluginKind, Reported,
-    shorten,
+    DeviceGroup, DriverFingerprint, DriverInfo, Entries, Entry, Node, NodeEvent, PluginKind,
+    Reported, shorten,
 };
 
 pub(super) struct Merger {
     machine: Arc<BTreeMap<String, String>>,
-    entries: BTreeMap<Slot, Arc<Entry>>,
+    entries: Entries,
     events: Events,
 }
 
 impl Merger {
     pub(super) fn new(machine: BTreeMap<String, String>, events_kept: usize) -> Self {
         let events = Events { limit: events_kept, ..Events::default() };
-        Self { machine: Arc::new(machine), entries: BTreeMap::new(), events }
+        Self { machine: Arc::new(machine), entries: Entries::default(), events }
     }
 
     /// Says whether the node changed.
-    pub(super) fn apply(&mut self, slot: Slot, change: Change) -> bool {
+    pub(super) fn apply(&mut self, Slot(slot): Slot, change: Change) -> bool {
         let old = self.entries.get(&slot);
         let new = match (change, old) {
-            (Change::Remove, _) => return self.entries.remove(&slot).is_some(),
+            (Change::Remove, _) => return self.entries.remove_mut(&slot),
             (Change::Status(status), Some(old)) if *old.status == status => return false,
             (Change::Status(status), old) => {
                 // An executable may come back as another plugin.
@@ -49,7 +49,7 @@ impl Merger {
             },
             (Change::Report(_) | Change::Fault(_), None) => return false,
         };
-        self.entries.insert(slot, Arc::new(new));
+        self.entries.insert_mut(slot, new);
         true
     }
 
@@ -57,7 +57,7 @@ impl Merger {
         let Events { kept, shared, .. } = &mut self.events;
         Node {
             machine: self.machine.clone(),
-            entries: self.entries.values().cloned().collect(),
+            entries: self.entries.clone(),
             events: shared.get_or_insert_with(|| kept.iter().cloned().collect()).clone(),
         }
     }
@@ -67,7 +67,7 @@ impl Merger {
         std::mem::take(&mut self.events.fresh)
     }
 
-    pub(super) fn name(&self, slot: Slot) -> Option<String> {
+    pub(super) fn name(&self, Slot(slot): Slot) -> Option<String> {
         Some(self.entries.get(&slot)?.status.name.clone())
     }
 }

@@ -24,9 +24,10 @@ pub fn decode_driver(bytes: &[u8]) -> Result<Decoded, PluginError> {
 
 /// Takes in a burst of a device plugin's fingerprints, and gives those that the node needs.
 pub fn sift_devices(burst: &[Vec<u8>]) -> Result<Vec<Vec<DeviceGroup>>, PluginError> {
-    let mut sieve = Sieve::after(None);
+    let mut sieve = Sieve::after(None, false);
     burst.iter().try_for_each(|bytes| sieve.take(bytes).map(drop))?;
-    Ok(sieve.finish())
+    sieve.settle();
+    Ok(sieve.finish().0)
 }
 
 /// A batcher that is past its first batch.

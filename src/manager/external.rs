@@ -13,7 +13,7 @@ use crate::loader::{Child, Fault, Timing};
 use crate::model::Reported;
 use crate::plugin::{ErrorKind, PluginError};
 use crate::sys::thread::lock;
-use crate::wire::client::{Connection, Item, Pending, Received, RemoteDevice, Stream};
+use crate::wire::client::{Connection, Item, Pending, Received, RemoteDevice, Reports, Stream};
 use crate::wire::driver::RemoteDriver;
 use crate::wire::fingerprint::Report;
 
@@ -39,7 +39,7 @@ pub(super) fn run(
         // Events have no replay, so their stream opens before anyone can start a task.
         events.open();
         reporter.serve(Service { calls: Calls::Driver(Arc::new(driver.clone())), process });
-        let reports = driver.fingerprints();
+        let reports = driver.fingerprints().into();
         Session { child, reporter, health, reports, side: events }
             .run(|report| Reported::Driver(report.into()))
     } else {
@@ -51,7 +51,7 @@ pub(super) fn run(
             calls: Calls::Device(Arc::new(move |ids| caller.reserve(ids))),
             process,
         });
-        let reports = device.fingerprints();
+        let reports = device.fingerprints().into();
         Session { child, reporter, health, reports, side: stats }.run(Reported::Devices)
     }
 }
@@ -60,7 +60,7 @@ struct Session<'a, R, S> {
     child: &'a mut Child,
     reporter: &'a mut Reporter,
     health: Health<'a>,
-    reports: Stream<R>,
+    reports: Reports<R>,
     side: Side<'a, S>,
 }
 
@@ -76,8 +76,8 @@ impl<R: Report, S> Session<'_, R, S> {
                 recv(self.side.channel()) -> received => self.side.take(received, self.reporter),
                 recv(self.side.reopen) -> _ => self.side.open(),
                 recv(self.child.printed()) -> printed => self.child.print(printed),
-                recv(self.health.due) -> _ => self.health.ask(),
-                recv(self.health.channel()) -> answer => self.health.answered(answer)?,
+                recv(self.health.due) -> _ => self.health.ring()?,
+                recv(self.health.channel()) -> _ => self.health.answered(),
             }
         }
     }
@@ -176,9 +176,21 @@ struct Health<'a> {
 }
 
 impl Health<'_> {
-    fn ask(&mut self) {
-        (self.asked, self.due) =
-            (Some((self.connection.health(self.timing.health_timeout), Instant::now())), never());
+    /// It is time to ask, or for the answer. A deadline of gRPC's would wake two more threads.
+    fn ring(&mut self) -> Result<(), Fault> {
+        let limit = self.timing.health_timeout;
+        match self.asked.take() {
+            Some((call, _)) if call.channel().try_recv().is_ok() => self.answered(),
+            Some((_, asked)) if asked.elapsed() < 2 * limit + Duration::from_secs(1) => {
+                return Err(Fault::Unresponsive(limit));
+            }
+            // Long past the deadline, it was the host that stood still. So that asks again.
+            _ => {
+                self.asked = Some((self.connection.health(None), Instant::now()));
+                self.due = after(limit);
+            }
+        }
+        Ok(())
     }
 
     fn channel(&self) -> Receiver<Item> {
@@ -186,15 +198,7 @@ impl Health<'_> {
     }
 
     /// Any answer will do, an error too.
-    fn answered(&mut self, answer: Received) -> Result<(), Fault> {
-        let Some((call, asked)) = self.asked.take() else { return Ok(()) };
-        let limit = self.timing.health_timeout;
-        let silent = call.read(answer).is_err_and(|error| error.kind() == ErrorKind::TimedOut);
-        // Long past the deadline, it was the host that stood still. So ask again.
-        if silent && asked.elapsed() < 2 * limit + Duration::from_secs(1) {
-            return Err(Fault::Unresponsive(limit));
-        }
-        self.due = after(if silent { Duration::ZERO } else { self.timing.health_interval });
-        Ok(())
+    fn answered(&mut self) {
+        (self.asked, self.due) = (None, after(self.timing.health_interval));
     }
 }

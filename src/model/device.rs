@@ -72,14 +72,14 @@ impl DeviceGroup {
     /// Puts a report in the one order in which two equal reports compare equal.
     pub(crate) fn sort(groups: &mut [Self]) {
         for group in groups.iter_mut() {
-            group.devices.sort_unstable();
+            group.devices.sort();
         }
         groups.sort_by(|a, b| a.key().cmp(&b.key()).then_with(|| a.devices.cmp(&b.devices)));
     }
 }
 
 /// One device.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Device {
     /// Unique in its group.
@@ -90,6 +90,17 @@ pub struct Device {
     pub health_description: String,
     /// Its locality, if the plugin knows it.
     pub pci_bus_id: Option<String>,
+}
+
+/// The same as the derived one. That calls `memcmp` on two empty descriptions, whose pointers
+/// dangle, and with AVX-512 a masked load from an unmapped page takes a hundred nanoseconds.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { id, healthy, health_description: why, pci_bus_id } = self;
+        let other_why = &other.health_description;
+        (id, healthy, pci_bus_id) == (&other.id, &other.healthy, &other.pci_bus_id)
+            && (why.is_empty() && other_why.is_empty() || why == other_why)
+    }
 }
 
 impl Device {

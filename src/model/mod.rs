@@ -33,7 +33,7 @@ pub use machine::{Core, Topology};
 #[cfg(feature = "host")]
 pub use node::Node;
 #[cfg(feature = "host")]
-pub(crate) use node::{Entry, Reported};
+pub(crate) use node::{Entries, Entry, Reported};
 pub use plugin::{PluginInfo, PluginKind};
 pub(crate) use process::ProcessId;
 pub use stats::{DeviceGroupStats, DeviceStats, Stat, StatObject, StatValue};

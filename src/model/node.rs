@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use super::{CsiInfo, CsiKind, DeviceGroup, DriverInfo, NodeEvent, PluginStatus};
 
+/// Each plugin's share, by its slot. A change copies only the path to it.
+pub(crate) type Entries = rpds::RedBlackTreeMapSync<u64, Entry>;
+
 /// One plugin's share of the node.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
@@ -42,7 +45,7 @@ impl Reported {
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub(crate) machine: Arc<BTreeMap<String, String>>,
-    pub(crate) entries: Arc<[Arc<Entry>]>,
+    pub(crate) entries: Entries,
     pub(crate) events: Arc<[Arc<NodeEvent>]>,
 }
 
@@ -76,7 +79,7 @@ impl Node {
     }
 
     fn each_driver(&self) -> impl Iterator<Item = (&str, &DriverInfo)> {
-        self.entries.iter().filter_map(|entry| match &entry.reported {
+        self.entries.values().filter_map(|entry| match &entry.reported {
             Reported::Driver(info) => Some((entry.status.name.as_str(), info)),
             _ => None,
         })
@@ -91,7 +94,7 @@ impl Node {
 
     /// Each device group, with the plugin that reported it.
     pub(crate) fn each_group(&self) -> impl Iterator<Item = (&PluginStatus, &DeviceGroup)> {
-        self.entries.iter().flat_map(|entry| {
+        self.entries.values().flat_map(|entry| {
             let groups = match &entry.reported {
                 Reported::Devices(groups) => groups.as_slice(),
                 _ => &[],
@@ -111,7 +114,7 @@ impl Node {
     }
 
     fn csi_plugins(&self, kind: CsiKind) -> BTreeMap<&str, &CsiInfo> {
-        let records = self.entries.iter().filter_map(|entry| match &entry.reported {
+        let records = self.entries.values().filter_map(|entry| match &entry.reported {
             Reported::Csi(records) => Some((
                 entry.status.name.as_str(),
                 records.iter().find(|record| record.kind() == kind)?,
@@ -123,7 +126,7 @@ impl Node {
 
     /// The state of each plugin instance, in order of name.
     pub fn plugins(&self) -> Vec<&PluginStatus> {
-        let mut plugins: Vec<_> = self.entries.iter().map(|entry| &*entry.status).collect();
+        let mut plugins: Vec<_> = self.entries.values().map(|entry| &*entry.status).collect();
         plugins.sort_by_key(|status| (&status.name, status.kind));
         plugins
     }

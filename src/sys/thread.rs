@@ -15,6 +15,11 @@ pub(crate) struct Thread {
 
 impl Thread {
     pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        Self::spawn_boxed(name, Box::new(work))
+    }
+
+    /// Not generic, since each copy of `std`'s spawn costs the executable kilobytes.
+    fn spawn_boxed(name: &str, work: Box<dyn FnOnce() + Send>) -> io::Result<Self> {
         let (working, done) = bounded::<()>(0);
         let handle = std::thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
             let _working = working;

@@ -20,6 +20,7 @@ use support::{Fault, Sandbox, Spec, process, wait_until};
 fn nothing_grows() {
     two_hundred_kills_leave_nothing();
     hostile_plugins_cost_bounded_memory_and_disk();
+    a_huge_message_is_not_held_in_memory();
     wait_until("the hosts' threads have ended", || own_threads().is_empty());
 }
 
@@ -124,4 +125,14 @@ fn hostile_plugins_cost_bounded_memory_and_disk() {
     assert!(grown < 96 << 20, "the host grew by {grown} bytes");
     drop(host);
     assert!(plugins.iter().all(|plugin| plugin.running().is_empty()));
+}
+
+fn a_huge_message_is_not_held_in_memory() {
+    let (sandbox, pid) = (Sandbox::new(), std::process::id());
+    sandbox.install(Spec::device("huge").fault(Fault::Oversize(300 << 20)));
+    let before = process::peak_rss(pid);
+    let failed = start(builder(&sandbox)).first_batch().failed;
+    assert_contains(failed[0].last_error.as_ref().unwrap(), &["over the limit of 8388608 bytes"]);
+    let grown = process::peak_rss(pid) - before;
+    assert!(grown < 128 << 20, "the host grew by {grown} bytes");
 }

@@ -114,7 +114,7 @@ fn each_broken_plugin_fails_alone_with_its_cause_and_leaves_nothing() {
         (Fault::Fail("PluginInfo", "\x1b[2Jwho?"), &["PluginInfo failed: \\u{1b}[2Jwho?"]),
         (Fault::DeepSchema(20), &["schema", "32"]),
         (Fault::DeepSchema(1000), &["ConfigSchema failed", "recursion"]),
-        (Fault::Oversize(9 << 20), &["Fingerprint failed", "larger than max"]),
+        (Fault::Oversize(9 << 20), &["Fingerprint failed", "over the limit of 8388608 bytes"]),
         (Fault::Undecodable, &["cannot be decoded"]),
         (Fault::InvalidGroup, &["needs a vendor"]),
     ];

@@ -53,9 +53,9 @@ impl Connection {
     }
 
     /// go-plugin always says SERVING, so all that counts is that an answer comes.
-    pub(crate) fn health(&self, timeout: Duration) -> Pending<()> {
+    pub(crate) fn health(&self, timeout: impl Into<Option<Duration>>) -> Pending<()> {
         let request = health::HealthCheckRequest { service: "plugin".into(), ..Default::default() };
-        self.call_within(Some(timeout), codec::HEALTH, &request, |_| Ok(()))
+        self.call_within(timeout.into(), codec::HEALTH, &request, |_| Ok(()))
     }
 
     /// Asks the process to exit. It stops serving inside the call, which therefore usually fails.

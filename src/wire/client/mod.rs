@@ -3,19 +3,23 @@
 mod base;
 mod device;
 mod read_ahead;
+mod reports;
 mod requests;
 mod stream;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use grpcio::{CallOption, ChannelBuilder, Client, EnvBuilder, Environment, MethodType};
+use grpcio::{
+    CallOption, ChannelBuilder, Client, EnvBuilder, Environment, MethodType, ResourceQuota,
+};
 use protobuf::Message;
 
 pub(crate) use base::Printed;
 pub(crate) use device::RemoteDevice;
 pub(crate) use read_ahead::Item;
 use read_ahead::Replies;
+pub(crate) use reports::Reports;
 use requests::Requests;
 pub(super) use stream::cancelled;
 pub(crate) use stream::{Pending, Received, Stream};
@@ -30,6 +34,8 @@ use crate::plugin::PluginError;
 pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// A Go plugin's error is a header, and may quote a whole program's output.
 const MAX_HEADERS: i32 = 1 << 20;
+/// What gRPC may buffer for one connection, beyond four of the largest messages.
+const SPARE_BUFFERS: usize = 16 << 20;
 
 /// Opens connections, which share one polling thread. That starts with the first of them.
 pub(crate) struct Connector {
@@ -57,12 +63,28 @@ impl Connector {
         Self { schema_depth, ..self }
     }
 
+    /// Starts gRPC, which takes milliseconds that are best spent while a plugin starts too.
+    pub(crate) fn warm_up(&self) {
+        self.environment();
+    }
+
+    fn environment(&self) -> Arc<Environment> {
+        let start = || Arc::new(EnvBuilder::new().cq_count(1).name_prefix("hostler-rpc").build());
+        self.environment.get_or_init(start).clone()
+    }
+
     /// A connection that shares nothing with an earlier one. It is made by the first call.
     pub(crate) fn connect(&self, address: &Address) -> Connection {
-        let start = || Arc::new(EnvBuilder::new().cq_count(1).name_prefix("hostler-rpc").build());
-        let channel = ChannelBuilder::new(self.environment.get_or_init(start).clone())
+        let buffers = self.max_message.saturating_mul(4).saturating_add(SPARE_BUFFERS);
+        let channel = ChannelBuilder::new(self.environment())
             .default_authority("localhost")
-            .max_receive_message_len(i32::try_from(self.max_message).unwrap_or(i32::MAX))
+            // gRPC's own limit on a message's size applies only once all of it is in memory, and its
+            // filter costs each message. So a quota bounds the memory, and the reader the size.
+            .set_resource_quota(ResourceQuota::new(None).resize_memory(buffers))
+            .raw_cfg_int(c"grpc.minimal_stack".into(), 1)
+            .raw_cfg_int(c"grpc.enable_deadline_checking".into(), 1)
+            // No plugin compresses, and gRPC would inflate a message without bound.
+            .raw_cfg_int(c"grpc.per_message_decompression".into(), 0)
             .raw_cfg_int(c"grpc.max_metadata_size".into(), MAX_HEADERS)
             // The probe widens the window until a stalled reader holds megabytes of stale reports.
             .http2_bdp_probe(false)
@@ -74,6 +96,7 @@ impl Connector {
         Connection {
             client: Client::new(channel),
             timeout: self.call_timeout,
+            max_message: self.max_message,
             schema_depth: self.schema_depth,
             tap: self.tap.clone(),
         }
@@ -85,6 +108,7 @@ impl Connector {
 pub(crate) struct Connection {
     client: Client,
     timeout: Duration,
+    max_message: usize,
     pub(super) schema_depth: usize,
     tap: Option<Tap>,
 }
@@ -129,7 +153,7 @@ impl Connection {
         let call =
             self.client.duplex_streaming(&method(path, MethodType::Duplex), CallOption::default());
         let (sink, source) = call.map_err(from_grpc)?;
-        let replies = read_ahead::start(&self.client, Ok(source), Replies::Many);
+        let replies = read_ahead::start(self, Ok(source), Replies::Many);
         let tap = CallTap(self.tap.clone(), path);
         Ok((Requests::new(sink, tap.clone()), Stream::new(replies, parse, tap)))
     }
@@ -167,6 +191,6 @@ impl Connection {
         let (request, tap) = (encode(request), CallTap(self.tap.clone(), path));
         tap.see(Seen::Request(&request));
         let call = self.client.server_streaming(&method, &request, option);
-        Stream::new(read_ahead::start(&self.client, call.map_err(from_grpc), replies), parse, tap)
+        Stream::new(read_ahead::start(self, call.map_err(from_grpc), replies), parse, tap)
     }
 }

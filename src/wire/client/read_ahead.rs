@@ -1,4 +1,4 @@
-//! Turns a gRPC stream into a bounded channel.
+//! Turns a gRPC stream into a channel of bounded length.
 //!
 //! Waking the reading thread for each message is slower than all of Nomad. So a future on gRPC's
 //! polling thread reads ahead, hands over undecoded bytes, and pauses while the channel is full.
@@ -10,18 +10,19 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
-use grpcio::{Client, ClientDuplexReceiver, ClientSStreamReceiver};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use grpcio::{ClientDuplexReceiver, ClientSStreamReceiver};
 
+use super::Connection;
 use crate::plugin::PluginError;
 use crate::sys::thread::lock;
 use crate::wire::status::from_grpc;
 
 /// Reading pauses with this many messages queued, and goes on at half. Waking for each free slot
 /// costs almost half the throughput.
-const CAPACITY: usize = 256;
+pub(super) const CAPACITY: usize = 256;
 /// A message takes one slot for each this many bytes, which bounds the queue's memory too.
-const SLOT_BYTES: usize = 4096;
+const SLOT_BYTES: usize = 1024;
 
 /// How many replies a call has.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +38,7 @@ pub(crate) type Item = Result<Chunk, PluginError>;
 pub(crate) struct Chunk {
     pub(super) bytes: Vec<u8>,
     pub(super) arrival: Instant,
-    slots: usize,
+    pub(super) slots: usize,
     flow: Arc<Flow>,
 }
 
@@ -121,21 +122,22 @@ impl Source for ClientDuplexReceiver<Vec<u8>> {
 
 /// Starts to read `call`. One that could not be made gives its error as the only item.
 pub(super) fn start(
-    client: &Client,
+    connection: &Connection,
     call: Result<impl Source, PluginError>,
     replies: Replies,
 ) -> Queue {
-    // The last slot is for the error.
-    let (items, receiver) = bounded(if replies == Replies::One { 1 } else { CAPACITY + 1 });
+    // `flow` bounds a stream. A bounded channel would take all its memory at once, quiet or not.
+    let (items, receiver) = if replies == Replies::One { bounded(1) } else { unbounded() };
     let flow = Arc::<Flow>::default();
     match call {
         Ok(source) => {
             let flow = flow.clone();
-            client.spawn(ReadAhead {
+            connection.client.spawn(ReadAhead {
                 source,
                 items,
                 flow,
                 replies,
+                max_message: connection.max_message,
                 reply: None,
                 error: None,
                 known: false,
@@ -151,6 +153,7 @@ struct ReadAhead<S: Source> {
     items: Sender<Item>,
     flow: Arc<Flow>,
     replies: Replies,
+    max_message: usize,
     /// A call's one reply, held until its status confirms it.
     reply: Option<Chunk>,
     /// grpcio gives the status ahead of a message that it has already read, so it is held until
@@ -160,7 +163,17 @@ struct ReadAhead<S: Source> {
     known: bool,
 }
 
+/// Over its quota, gRPC ends one stream of the connection after another.
+fn is_over_quota(error: &grpcio::Error) -> bool {
+    matches!(error, grpcio::Error::RpcFailure(status) if status.message() == "Buffers full")
+}
+
 impl<S: Source> ReadAhead<S> {
+    fn too_large(&self) -> PluginError {
+        let limit = self.max_message;
+        PluginError::other(format!("the plugin sent a message over the limit of {limit} bytes"))
+    }
+
     /// Takes in a message, and says whether to go on.
     fn take(&mut self, bytes: Vec<u8>) -> bool {
         let slots = if self.replies == Replies::One { 0 } else { 1 + bytes.len() / SLOT_BYTES };
@@ -194,6 +207,14 @@ impl<S: Source> Future for ReadAhead<S> {
                 return Poll::Pending;
             }
             match ready!(Pin::new(&mut this.source).poll_next(context)) {
+                Some(Ok(bytes)) if bytes.len() > this.max_message => {
+                    this.error = Some(this.too_large());
+                    break this.source.cancel();
+                }
+                Some(Err(error)) if is_over_quota(&error) => {
+                    this.error = Some(this.too_large());
+                    break;
+                }
                 Some(Ok(bytes)) => {
                     if !this.take(bytes) {
                         break this.source.cancel();

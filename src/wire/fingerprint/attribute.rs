@@ -1,14 +1,16 @@
 //! The attribute maps of drivers and of device groups.
 
-use super::fields::{Fields, Malformed, Wire, text};
+use super::fields::{Fields, Malformed, Wire, filled, text};
 use crate::model::{Attribute, Unit};
 
 /// One entry of a map.
 #[derive(Default, PartialEq)]
 pub(super) struct Entry<'a> {
+    /// The name's last bytes. Names share their beginnings, so this mostly orders them alone.
+    ending: u64,
     pub(super) name: &'a str,
     value: Option<Value<'a>>,
-    unit: &'a str,
+    unit: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +32,14 @@ impl<'a> Entry<'a> {
                 _ => {}
             }
         }
+        let last = entry.name.as_bytes().last_chunk().copied();
+        entry.ending = last.map_or(entry.name.len() as u64, u64::from_le_bytes);
         Ok(entry)
+    }
+
+    #[inline(always)]
+    fn key(&self) -> (u64, &'a str) {
+        (self.ending, self.name)
     }
 
     fn merge(&mut self, mut attribute: Fields<'a>) -> Result<(), Malformed> {
@@ -40,7 +49,7 @@ impl<'a> Entry<'a> {
                 (2, Wire::Varint(number)) => self.value = Some(Value::Int(number as i64)),
                 (3, Wire::Bytes(string)) => self.value = Some(Value::String(text(string)?)),
                 (4, Wire::Varint(flag)) => self.value = Some(Value::Bool(flag != 0)),
-                (5, Wire::Bytes(unit)) => self.unit = text(unit)?,
+                (5, Wire::Bytes(unit)) => self.unit = filled(text(unit)?),
                 _ => {}
             }
         }
@@ -50,12 +59,12 @@ impl<'a> Entry<'a> {
     /// Says what Nomad would refuse a device's attribute for. A driver's ends up as text, so there
     /// it takes any unit, and no value as empty.
     pub(super) fn validate(&self) -> Result<(), String> {
-        if !self.unit.is_empty() {
-            self.unit.parse::<Unit>().map_err(|error| error.to_string())?;
+        if let Some(unit) = self.unit {
+            unit.parse::<Unit>().map_err(|error| error.to_string())?;
         }
         match self.value {
             None => Err("it has no value".into()),
-            Some(Value::String(_) | Value::Bool(_)) if !self.unit.is_empty() => {
+            Some(Value::String(_) | Value::Bool(_)) if self.unit.is_some() => {
                 Err("only a number may have a unit".into())
             }
             Some(_) => Ok(()),
@@ -64,17 +73,17 @@ impl<'a> Entry<'a> {
 
     /// A unit that the value cannot have becomes part of its text.
     pub(super) fn build(&self) -> (String, Attribute) {
-        let unit = (!self.unit.is_empty()).then(|| self.unit.parse().ok()).flatten();
+        let unit = self.unit.and_then(|unit| unit.parse().ok());
         let attribute = match self.value.unwrap_or(Value::String("")) {
             Value::Float(bits) => Attribute::Float(f64::from_bits(bits), unit),
             Value::Int(number) => Attribute::Int(number, unit),
             Value::String(string) => string.into(),
             Value::Bool(flag) => flag.into(),
         };
-        let attribute = match attribute {
-            Attribute::Float(_, Some(_)) | Attribute::Int(_, Some(_)) => attribute,
-            plain if self.unit.is_empty() => plain,
-            plain => format!("{plain}{}", self.unit).into(),
+        let attribute = match (attribute, self.unit) {
+            (whole @ (Attribute::Float(_, Some(_)) | Attribute::Int(_, Some(_))), _)
+            | (whole, None) => whole,
+            (plain, Some(unit)) => format!("{plain}{unit}").into(),
         };
         (self.name.to_owned(), attribute)
     }
@@ -82,14 +91,14 @@ impl<'a> Entry<'a> {
 
 /// Adds an entry. One that repeats a name at once takes no room, so a flood of empty ones is free.
 pub(super) fn push<'a>(entries: &mut Vec<Entry<'a>>, entry: Entry<'a>) {
-    entries.pop_if(|last| last.name == entry.name);
+    entries.pop_if(|last| last.key() == entry.key());
     entries.push(entry);
 }
 
 /// Go writes a map in a new order each time. Of two entries with one name, the later counts.
 pub(super) fn sort(entries: &mut Vec<Entry<'_>>) {
-    entries.sort_by_key(|entry| entry.name);
+    entries.sort_by_key(Entry::key);
     entries.dedup_by(|later, kept| {
-        (later.name == kept.name).then(|| std::mem::swap(later, kept)).is_some()
+        (later.key() == kept.key()).then(|| std::mem::swap(later, kept)).is_some()
     });
 }

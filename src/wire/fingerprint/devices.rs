@@ -1,7 +1,7 @@
 //! A device plugin's `FingerprintResponse`.
 
 use super::attribute::{self, Entry};
-use super::fields::{Fields, Malformed, Wire, text};
+use super::fields::{Fields, Malformed, Wire, filled, text};
 use super::{Difference, Report};
 use crate::model::{Device, DeviceGroup, shorten};
 use crate::plugin::PluginError;
@@ -10,8 +10,9 @@ use crate::plugin::PluginError;
 pub(crate) struct GroupView<'a> {
     /// Vendor, type and name.
     key: [&'a str; 3],
-    /// As they were sent, since a plugin mostly keeps its order.
-    devices: Vec<DeviceView<'a>>,
+    /// Runs of fields that are each a valid device, still encoded. A plugin mostly sends the same
+    /// devices in the same order, and then one comparison of bytes checks them all.
+    devices: Vec<&'a [u8]>,
     attributes: Vec<Entry<'a>>,
 }
 
@@ -19,18 +20,21 @@ pub(crate) struct GroupView<'a> {
 struct DeviceView<'a> {
     id: &'a str,
     healthy: bool,
-    description: &'a str,
+    description: Option<&'a str>,
     pci_bus_id: Option<&'a str>,
 }
 
 impl Report for Vec<DeviceGroup> {
     type View<'a> = Vec<GroupView<'a>>;
 
-    fn view(bytes: &[u8]) -> Result<Self::View<'_>, PluginError> {
+    fn view<'a>(
+        bytes: &'a [u8],
+        before: Option<&Self::View<'a>>,
+    ) -> Result<Self::View<'a>, PluginError> {
         let (mut groups, mut fields) = (Vec::new(), Fields(bytes));
         while let Some(field) = fields.next()? {
             if let (1, Wire::Bytes(group)) = field {
-                groups.push(GroupView::view(group)?);
+                groups.push(GroupView::view(group, before.map_or(&[], Vec::as_slice))?);
             }
         }
         groups.sort_by_key(|group| group.key);
@@ -56,18 +60,18 @@ impl Report for Vec<DeviceGroup> {
 }
 
 impl<'a> GroupView<'a> {
-    /// A flood of empty entries is refused at the first, before it has cost any memory.
-    fn view(bytes: &'a [u8]) -> Result<Self, PluginError> {
+    fn view(bytes: &'a [u8], before: &[Self]) -> Result<Self, PluginError> {
         let (mut group, mut fields) = (Self::default(), Fields(bytes));
-        while let Some(field) = fields.next()? {
+        while let (rest, Some(field)) = (fields.0, fields.next()?) {
             match field {
                 (part @ 1..=3, Wire::Bytes(name)) => group.key[part as usize - 1] = text(name)?,
-                (4, Wire::Bytes(device)) => {
-                    let device = DeviceView::view(device)?;
-                    group.devices.push(device);
-                    if device.id.is_empty() {
-                        group.validate()?;
-                    }
+                (4, Wire::Bytes(_)) => {
+                    let length = match group.known_run(before) {
+                        Some(run) if rest.starts_with(run) => run.len(),
+                        _ => group.check_run(rest)?,
+                    };
+                    group.devices.push(&rest[..length]);
+                    fields.0 = &rest[length..];
                 }
                 (5, Wire::Bytes(entry)) => {
                     let entry = Entry::view(entry)?;
@@ -77,17 +81,36 @@ impl<'a> GroupView<'a> {
                 _ => {}
             }
         }
-        if group.key.contains(&"") {
-            group.validate()?;
+        if group.key.iter().any(|part| part.is_empty()) {
+            group.validate(None)?;
         }
         attribute::sort(&mut group.attributes);
         Ok(group)
     }
 
-    /// The model words the refusal.
+    /// The devices that this group began with in the report before.
+    fn known_run(&self, before: &[Self]) -> Option<&'a [u8]> {
+        let index = before.binary_search_by_key(&self.key, |group| group.key).ok()?;
+        before[index].devices.first().copied().filter(|_| self.devices.is_empty())
+    }
+
+    /// Checks the devices that `bytes` begins with, and gives their length.
+    fn check_run(&self, bytes: &[u8]) -> Result<usize, PluginError> {
+        let (mut fields, mut length) = (Fields(bytes), 0);
+        while let Some((4, Wire::Bytes(device))) = fields.next()? {
+            if DeviceView::view(device)?.id.is_empty() {
+                self.validate(Some(Device::default()))?;
+            }
+            length = bytes.len() - fields.0.len();
+        }
+        Ok(length)
+    }
+
+    /// Lets the model word a refusal.
     #[cold]
-    fn validate(&self) -> Result<(), PluginError> {
-        self.build().validate().map_err(PluginError::other)
+    fn validate(&self, device: Option<Device>) -> Result<(), PluginError> {
+        let [vendor, kind, name] = self.key;
+        DeviceGroup::new(vendor, kind, name, device).validate().map_err(PluginError::other)
     }
 
     #[cold]
@@ -97,27 +120,34 @@ impl<'a> GroupView<'a> {
         PluginError::other(format!("attribute {name:?} of device group {id:?}: {why}"))
     }
 
+    fn devices(&self) -> impl Iterator<Item = DeviceView<'a>> {
+        self.devices.iter().flat_map(|run| {
+            let mut fields = Fields(run);
+            std::iter::from_fn(move || match fields.next() {
+                Ok(Some((_, Wire::Bytes(device)))) => DeviceView::view(device).ok(),
+                _ => None,
+            })
+        })
+    }
+
     fn has_the_devices_of(&self, other: &Self) -> bool {
-        if (self.key, self.devices.len()) != (other.key, other.devices.len()) {
-            return false;
-        }
-        let sorted = |devices: &[DeviceView<'a>]| {
-            let mut devices = devices.to_vec();
+        let sorted = |group: &Self| {
+            let mut devices: Vec<_> = group.devices().collect();
             devices.sort();
             devices
         };
-        match self.devices.iter().zip(&other.devices).find(|(ours, theirs)| ours != theirs) {
-            None => true,
-            Some((ours, theirs)) if ours.id == theirs.id => false,
-            Some(_) => sorted(&self.devices) == sorted(&other.devices),
-        }
+        let in_another_order = || {
+            let difference = self.devices().zip(other.devices()).find(|(a, b)| a != b);
+            difference.is_none_or(|(a, b)| a.id != b.id) && sorted(self) == sorted(other)
+        };
+        self.key == other.key && (self.devices == other.devices || in_another_order())
     }
 
     fn build(&self) -> DeviceGroup {
         let [vendor, kind, name] = self.key;
         DeviceGroup {
             attributes: self.attributes.iter().map(Entry::build).collect(),
-            ..DeviceGroup::new(vendor, kind, name, self.devices.iter().map(DeviceView::build))
+            ..DeviceGroup::new(vendor, kind, name, self.devices().map(DeviceView::build))
         }
     }
 }
@@ -129,7 +159,7 @@ impl<'a> DeviceView<'a> {
             match field {
                 (1, Wire::Bytes(id)) => device.id = text(id)?,
                 (2, Wire::Varint(flag)) => device.healthy = flag != 0,
-                (3, Wire::Bytes(description)) => device.description = text(description)?,
+                (3, Wire::Bytes(description)) => device.description = filled(text(description)?),
                 (4, Wire::Bytes(locality)) => {
                     let (bus, mut fields) = (device.pci_bus_id.get_or_insert(""), Fields(locality));
                     while let Some(field) = fields.next()? {
@@ -144,11 +174,11 @@ impl<'a> DeviceView<'a> {
         Ok(device)
     }
 
-    fn build(&self) -> Device {
+    fn build(self) -> Device {
         Device {
             id: self.id.to_owned(),
             healthy: self.healthy,
-            health_description: self.description.to_owned(),
+            health_description: self.description.unwrap_or_default().to_owned(),
             pci_bus_id: self.pci_bus_id.map(str::to_owned),
         }
     }

@@ -16,7 +16,10 @@ pub(crate) struct DriverView<'a> {
 impl Report for DriverFingerprint {
     type View<'a> = DriverView<'a>;
 
-    fn view(bytes: &[u8]) -> Result<DriverView<'_>, PluginError> {
+    fn view<'a>(
+        bytes: &'a [u8],
+        _: Option<&DriverView<'a>>,
+    ) -> Result<DriverView<'a>, PluginError> {
         let (mut view, mut error, mut fields) = (DriverView::default(), "", Fields(bytes));
         while let Some(field) = fields.next()? {
             match field {

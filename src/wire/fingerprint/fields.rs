@@ -80,3 +80,8 @@ impl<'a> Fields<'a> {
 pub(super) fn text(bytes: &[u8]) -> Result<&str, Malformed> {
     str::from_utf8(bytes).map_err(|_| Malformed::Text)
 }
+
+/// Views keep text that is mostly empty as `None`: see `PartialEq` for [`Device`](crate::model::Device).
+pub(super) fn filled(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}

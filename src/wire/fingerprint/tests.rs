@@ -72,10 +72,17 @@ fn sift<R: Report + PartialEq + Debug, H: PartialEq + Debug>(
     health: impl Fn(&R) -> H,
 ) {
     let (mut passed, mut changes, mut before) = (Vec::new(), Vec::new(), None);
-    for burst in messages.chunks(burst) {
-        let mut sieve = Sieve::<R>::after(before);
+    let mut owed = false;
+    // Counted from the end, every other burst leaves its last message to the next.
+    for (left, burst) in (0..messages.len().div_ceil(burst)).rev().zip(messages.chunks(burst)) {
+        let mut sieve = Sieve::<R>::after(before, owed);
         changes.extend(burst.iter().map(|bytes| sieve.take(bytes).unwrap()));
-        passed.extend(sieve.finish());
+        if left % 2 == 0 {
+            sieve.settle();
+        }
+        let built;
+        (built, owed) = sieve.finish();
+        passed.extend(built);
         before = burst.last().map(Vec::as_slice);
     }
     let all: Vec<_> = messages.iter().map(|bytes| R::read(bytes).unwrap()).collect();

@@ -1,0 +1,150 @@
+//! Reads a stream of fingerprints: at once while it is quiet, and in bursts while it floods.
+
+use std::cell::OnceCell;
+use std::marker::PhantomData;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::read_ahead::{CAPACITY, Chunk, Item, Queue};
+use super::{Received, Stream};
+use crate::model::Tally;
+use crate::plugin::PluginError;
+use crate::sys::thread::lock;
+use crate::wire::fingerprint::{Report, Sieve};
+
+/// One turn decodes no more than this, which bounds what waits for the batcher.
+const BURST_BYTES: usize = 128 << 10;
+
+/// A stream floods once it is [`FLOOD_LEAD`] ahead of one slot of its queue in this time.
+const FLOOD_GAP: Duration = Duration::from_millis(1);
+const FLOOD_LEAD: Duration = Duration::from_millis(16);
+/// Building a report and waking three threads for it cost more than reading it. So a turn takes
+/// this much of a flood, unless health changes. It is short, so that a flood cannot hide a stop.
+const FLOOD_TURN: Duration = Duration::from_millis(20);
+
+/// A stream of fingerprints. Dropping it cancels the call.
+pub(crate) struct Reports<R> {
+    queue: Queue,
+    last: Option<Vec<u8>>,
+    /// Whether `last` is news that has yet to be passed on. Between turns it never is.
+    owed: bool,
+    pace: Pace,
+    report: PhantomData<R>,
+}
+
+impl<R> From<Stream<R>> for Reports<R> {
+    fn from(Stream { queue, .. }: Stream<R>) -> Self {
+        Self { queue, last: None, owed: false, pace: Pace::default(), report: PhantomData }
+    }
+}
+
+impl<R: Report> Reports<R> {
+    pub(crate) fn channel(&self) -> &Receiver<Item> {
+        &self.queue.items
+    }
+
+    /// Takes one turn: `first`, and what follows it closely. It counts each report, and decodes
+    /// those that the node needs. An error, which a clean end is too, comes after the reports.
+    pub(crate) fn changes(
+        &mut self,
+        first: Received,
+        tally: &Mutex<Tally>,
+    ) -> (Vec<R>, Option<PluginError>) {
+        let ended = |_| Err(PluginError::other("the plugin ended the stream"));
+        let (mut first, end) = (Some(first.unwrap_or_else(ended)), Instant::now() + FLOOD_TURN);
+        loop {
+            let now = Instant::now();
+            let goes_on = now < end && self.pace.is_flood(now);
+            if goes_on {
+                self.queue.gather(end - now);
+            }
+            let (reports, error) = self.burst(first.take(), goes_on, &mut lock(tally));
+            if !goes_on || !reports.is_empty() || error.is_some() {
+                return (reports, error);
+            }
+        }
+    }
+
+    /// Takes what waits. If the turn `goes_on` and health has not changed, it decodes nothing.
+    fn burst(
+        &mut self,
+        first: Option<Item>,
+        goes_on: bool,
+        tally: &mut Tally,
+    ) -> (Vec<R>, Option<PluginError>) {
+        // The sieve borrows from each message while later ones are added.
+        let room = CAPACITY.min(1 + self.queue.items.len());
+        let mut places: Vec<_> = std::iter::repeat_with(OnceCell::new).take(room).collect();
+        let mut before = self.last.as_deref();
+        let (mut sieve, mut error) = (Sieve::after(before, self.owed), None);
+        for (place, item) in places.iter().zip(first.into_iter().chain(self.queue.items.try_iter()))
+        {
+            let taken = item.and_then(|chunk| {
+                let Chunk { bytes, arrival, slots, .. } = place.get_or_init(|| chunk);
+                let changed = before.replace(bytes) != Some(bytes) && sieve.take(bytes)?;
+                tally.report(*arrival, bytes.len(), changed);
+                self.pace.count(*arrival, *slots);
+                Ok(())
+            });
+            error = taken.err();
+            if error.is_some() || sieve.built_bytes() >= BURST_BYTES {
+                break;
+            }
+        }
+        if !goes_on || sieve.has_built() || error.is_some() {
+            sieve.settle();
+        }
+        let reports;
+        (reports, self.owed) = sieve.finish();
+        if let Some(chunk) = places.iter_mut().rev().find_map(OnceCell::get_mut) {
+            self.last = Some(std::mem::take(&mut chunk.bytes));
+        }
+        (reports, error)
+    }
+}
+
+/// Tells a flood from a few reports in quick succession.
+#[derive(Default)]
+struct Pace {
+    last: Option<Instant>,
+    /// How far the stream is ahead of one slot each [`FLOOD_GAP`].
+    ahead: Duration,
+}
+
+impl Pace {
+    /// However large one report is, it is no flood alone.
+    fn count(&mut self, arrival: Instant, slots: usize) {
+        let gap = self.last.replace(arrival).map_or(Duration::MAX, |last| arrival - last);
+        let cost = (FLOOD_GAP * slots as u32).min(FLOOD_LEAD / 2);
+        self.ahead = (self.ahead + cost).saturating_sub(gap).min(FLOOD_LEAD + 2 * FLOOD_TURN);
+    }
+
+    fn is_flood(&self, now: Instant) -> bool {
+        self.last.is_some_and(|last| self.ahead.saturating_sub(now - last) > FLOOD_LEAD)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sustained_rate_is_a_flood_and_a_pause_ends_it() {
+        let (mut pace, mut now) = (Pace::default(), Instant::now());
+        let mut floods_after = |reports, gap, slots| {
+            for _ in 0..reports {
+                now += Duration::from_micros(gap);
+                pace.count(now, slots);
+            }
+            [Duration::ZERO, 2 * FLOOD_TURN].map(|pause| pace.is_flood(now + pause))
+        };
+        assert_eq!(floods_after(10_000, 1000, 1), [false, false]);
+        assert_eq!(floods_after(16, 0, 1), [false, false]);
+        assert_eq!(floods_after(10_000, 500, 1), [true, false]);
+        assert_eq!(floods_after(1, 60_000, 1), [false, false]);
+        assert_eq!(floods_after(2, 0, 8000), [false, false]);
+        assert_eq!(floods_after(100, 4000, 12), [true, false]);
+    }
+}
