@@ -4,7 +4,7 @@
 //! it has a minimal filter stack.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Condvar, Mutex};
@@ -12,9 +12,8 @@ use std::task::{Poll, ready};
 
 use futures_core::Stream;
 use grpcio::{CallOption, ChannelBuilder, Client, Environment, Marshaller, Method, MethodType};
-use serde_json::json;
 
-use crate::hosts::{Counts, Order, now_in_nanos, obey};
+use crate::hosts::{Counts, Order, line, now_in_nanos, obey};
 
 pub const ROLE: &str = "--be-bare";
 
@@ -54,30 +53,38 @@ impl Counter {
 pub fn main(sandbox: &Path) {
     let environment = Arc::new(Environment::new(1));
     let paths = (0..).map(|number| sandbox.join(format!("plugins/p{number}")));
-    let launches = paths.take_while(|path| path.exists()).map(|it| read(&it, &environment));
-    let (_plugins, counters): (Vec<_>, Vec<_>) = launches.unzip();
+    let launched: Vec<_> = paths.take_while(|path| path.exists()).map(launch).collect();
+    let streams = launched.into_iter().map(|(path, plugin)| read(&path, plugin, &environment));
+    let (_plugins, counters): (Vec<_>, Vec<_>) = streams.unzip();
     counters.iter().for_each(|counter| counter.wait(0));
     obey(|order| match order {
         Order::Await { reports, .. } => {
             counters.iter().for_each(|counter| counter.wait(reports));
             let reports = counters.iter().map(|it| it.state.lock().unwrap().messages).sum();
-            json!(Counts { reports, ..Counts::default() })
+            line(Counts { reports, ..Counts::default() })
         }
         Order::Watch { seq } => {
             counters[0].state.lock().unwrap().times = Some(Vec::new());
             println!("null");
             counters[0].wait(seq);
-            json!(counters[0].state.lock().unwrap().times.take())
+            line(counters[0].state.lock().unwrap().times.take())
         }
         _ => panic!("the bare loop has no node and no tasks"),
     });
 }
 
-/// Launches a plugin, and counts its fingerprints from now on.
-fn read(path: &Path, environment: &Arc<Environment>) -> (Child, Arc<Counter>) {
-    let mut command = Command::new(path);
+fn launch(path: PathBuf) -> (PathBuf, Child) {
+    let mut command = Command::new(&path);
     command.env("NOMAD_PLUGIN_MAGIC_COOKIE", COOKIE).env("TMPDIR", path.parent().unwrap());
-    let mut plugin = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    (path, command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
+}
+
+/// Counts a plugin's fingerprints from now on.
+fn read(
+    path: &Path,
+    mut plugin: Child,
+    environment: &Arc<Environment>,
+) -> ((Child, Client), Arc<Counter>) {
     let mut handshake = String::new();
     BufReader::new(plugin.stdout.as_mut().unwrap()).read_line(&mut handshake).unwrap();
     let channel = ChannelBuilder::new(environment.clone())
@@ -100,10 +107,11 @@ fn read(path: &Path, environment: &Arc<Environment>) -> (Child, Arc<Counter>) {
     let counter = Arc::<Counter>::default();
     let shared = counter.clone();
     client.spawn(std::future::poll_fn(move |context| {
-        while let Some(Ok(())) = ready!(Pin::new(&mut stream).poll_next(context)) {
+        while let Some(message) = ready!(Pin::new(&mut stream).poll_next(context)) {
+            message.unwrap();
             shared.count();
         }
         Poll::Ready(())
     }));
-    (plugin, counter)
+    ((plugin, client), counter)
 }

@@ -20,14 +20,15 @@ enum Change {
     Nothing,
 }
 
-/// A workload, the reports of all its plugins in one run, and its target against Nomad.
-const WORKLOADS: [(Workload, u64, f64); 6] = [
-    (Workload(1, Kind::Driver), 32_000, 2.5),
-    (Workload(16, Kind::Driver), 32_000, 4.0),
-    (Workload(1, Kind::Devices(8)), 96_000, 2.5),
-    (Workload(16, Kind::Devices(8)), 96_000, 4.0),
-    (Workload(1, Kind::Devices(1000)), 1600, 10.0),
-    (Workload(16, Kind::Devices(1000)), 1600, 10.0),
+/// A workload; the reports of all its plugins in one of Nomad's runs; how many times as many the
+/// others get, so that their runs last about as long; and the target against Nomad.
+const WORKLOADS: [(Workload, u64, u64, f64); 6] = [
+    (Workload(1, Kind::Driver), 12_800, 10, 2.5),
+    (Workload(16, Kind::Driver), 12_800, 10, 4.0),
+    (Workload(1, Kind::Devices(8)), 80_000, 3, 2.5),
+    (Workload(16, Kind::Devices(8)), 80_000, 3, 4.0),
+    (Workload(1, Kind::Devices(1000)), 1600, 10, 10.0),
+    (Workload(16, Kind::Devices(1000)), 1600, 10, 10.0),
 ];
 
 struct Sample {
@@ -116,7 +117,8 @@ impl Side<Nomad> {
                 break (wall, cpu - before);
             }
         };
-        let (peak, counts) = (usage::peak_memory(pid), Counts::default());
+        let counts = Counts { reports: reports * self.pids.len() as u64, ..Counts::default() };
+        let peak = usage::peak_memory(pid);
         self.samples.push((change, Sample { wall, cpu, peak, counts }));
     }
 
@@ -128,8 +130,9 @@ impl Side<Nomad> {
 /// The three hosts of one workload.
 struct Contest {
     workload: Workload,
-    /// From each plugin in one run. It is even, so that flapping ends healthy.
+    /// From each plugin in one of Nomad's runs. It is even, so that flapping ends healthy.
     reports: u64,
+    times: u64,
     target: f64,
     hostler: Side<Puppet>,
     bare: Side<Puppet>,
@@ -137,11 +140,12 @@ struct Contest {
 }
 
 impl Contest {
-    fn new(suite: &Suite, (workload, total, target): (Workload, u64, f64)) -> Self {
+    fn new(suite: &Suite, (workload, total, times, target): (Workload, u64, u64, f64)) -> Self {
         let workload = Workload(workload.0.min(suite.pick(usize::MAX, 2)), workload.1);
         Self {
             workload,
             reports: suite.pick(total / workload.0 as u64, 20),
+            times,
             target,
             hostler: Side::new(workload, |plugins| Puppet::start(suite, probe::ROLE, plugins)),
             bare: Side::new(workload, |plugins| Puppet::start(suite, bare::ROLE, plugins)),
@@ -158,29 +162,27 @@ impl Contest {
     fn run(&mut self, change: Change) {
         self.nomad.check();
         self.nomad.run(change, self.reports);
-        self.hostler.run(change, self.reports);
-        let Side { host, plugins, seq, .. } = &self.hostler;
+        let reports = self.reports * if change == Change::Health { 1 } else { self.times };
+        self.hostler.run(change, reports);
+        let Side { host, plugins, seq, samples, .. } = &self.hostler;
         assert!(plugins.are_in(&host.ask(&Order::Node), *seq), "the node is not the last report");
+        let changed = self.workload.0 as u64 * if change == Change::Nothing { 1 } else { reports };
+        assert_eq!(samples.last().unwrap().1.counts.changed, changed);
         if change == Change::Attribute {
-            self.bare.run(change, self.reports);
+            self.bare.run(change, reports);
         }
     }
 
     fn rows(&self, change: Change) -> Vec<Row> {
         let Self { workload, hostler, bare, nomad, .. } = self;
-        let total = self.reports as f64 * workload.0 as f64;
-        let per_cpu = |sample: &Sample| total / sample.cpu.as_secs_f64();
-        let per_second = |sample: &Sample| total / sample.wall.as_secs_f64();
+        let per_cpu = |sample: &Sample| sample.counts.reports as f64 / sample.cpu.as_secs_f64();
+        let per_second = |sample: &Sample| sample.counts.reports as f64 / sample.wall.as_secs_f64();
         let row = |measure, value: &dyn Fn(&Sample) -> f64| {
             Row::new(measure, workload, hostler.each(change, value))
         };
         let versus_nomad = |measure, value: &dyn Fn(&Sample) -> f64| {
             row(measure, value).against(NOMAD, nomad.each(change, value))
         };
-        let changed = if change == Change::Nothing { workload.0 as f64 } else { total };
-        let counted = hostler.each(change, |sample| sample.counts.changed as f64);
-        assert!(counted.iter().all(|count| *count == changed), "{counted:?} changed something");
-
         let (speed, memory) = match workload {
             Workload(1, Kind::Driver) => (Some("reports per CPU second: 1 driver"), None),
             Workload(1, Kind::Devices(8)) => (Some("reports per CPU second: 8 devices"), None),
@@ -195,12 +197,12 @@ impl Contest {
                 versus_nomad("changing reports per CPU second", &per_cpu)
                     .target(Target::AtLeast(self.target))
                     .headline(speed),
-                row("the same, beside the limit", &per_cpu)
+                row("that cost, beside the limit", &per_cpu)
                     .against(BARE, bare.each(change, per_cpu)),
                 row("changing reports per second", &per_second)
                     .against(BARE, bare.each(change, per_second))
                     .target(Target::AtLeast(0.8)),
-                versus_nomad("the same, beside Nomad", &per_second),
+                versus_nomad("that rate, beside Nomad", &per_second),
                 row("snapshots published per second of that flood", &|sample| {
                     sample.counts.snapshots as f64 / sample.wall.as_secs_f64()
                 }),
@@ -215,11 +217,11 @@ impl Contest {
 }
 
 pub fn rows(suite: &Suite) -> Vec<Row> {
-    const CHANGES: [Change; 3] = [Change::Attribute, Change::Health, Change::Nothing];
+    const CHANGES: [Change; 3] = [Change::Attribute, Change::Nothing, Change::Health];
     // They take turns, so that each Nomad has told its server by the time that it is checked.
     let mut contests = WORKLOADS.map(|workload| Contest::new(suite, workload));
-    for _ in suite.runs("floods") {
-        for change in CHANGES {
+    for (what, changes) in [("changing", &CHANGES[..1]), ("others", &CHANGES[1..])] {
+        for &change in suite.runs(what).flat_map(|_| changes) {
             contests.iter_mut().filter(|it| it.has(change)).for_each(|it| it.run(change));
         }
     }

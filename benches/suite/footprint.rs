@@ -55,24 +55,29 @@ pub fn idle(suite: &Suite) -> Vec<Row> {
     rows
 }
 
-/// The threads that are not a plugin's own must not grow in number with the plugins.
+/// hostler's threads beyond one for each plugin must not grow in number with the plugins.
+///
+/// gRPC's core has pools of its own, which grow on demand to twice the number of cores.
 pub fn threads(suite: &Suite) -> Vec<Row> {
-    const MEASURE: &str = "threads beyond one for each plugin";
-    let extra = |count: usize| {
+    const OURS: [&str; 4] = ["hostler", "plugin-", "signals", "control"];
+    let (mut rows, mut with_one) = (Vec::new(), None);
+    for count in suite.pick([1, 16, 100, 500], [1, 2, 3, 4]) {
         let workload = Workload(count, Kind::Devices(8));
         let run = |_| {
             let plugins = Plugins::install(workload);
             let agent = Agent::start(suite, &plugins);
-            (process::threads(agent.pid()).len() - count) as f64
+            let names = process::threads(agent.pid());
+            let ours =
+                names.iter().filter(|name| OURS.iter().any(|it| name.starts_with(it))).count();
+            ((ours - count) as f64, (names.len() - ours) as f64)
         };
-        (workload, suite.runs(&workload.to_string()).map(run).collect::<Vec<_>>())
-    };
-    let (workload, with_one) = extra(1);
-    let more = suite.pick([16, 100, 500], [2, 3, 4]).map(extra).map(|(workload, samples)| {
-        let row = Row::new(MEASURE, workload, samples).against("with 1", with_one.clone());
-        row.target(Target::AtMost(1.0))
-    });
-    [Row::new(MEASURE, workload, with_one)].into_iter().chain(more).collect()
+        let (ours, others): (Vec<_>, Vec<_>) = suite.runs(&workload.to_string()).map(run).unzip();
+        let row = Row::new("threads beyond one for each plugin", workload, ours);
+        let constant = *with_one.get_or_insert(row.score());
+        rows.push(row.target((count > 1).then_some(Target::AtMost(constant))));
+        rows.push(Row::new("and threads of gRPC's core", workload, others));
+    }
+    rows
 }
 
 /// Memory through ten minutes of flood, in which a device's health changes in every report.

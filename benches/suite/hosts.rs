@@ -8,7 +8,6 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam_channel::{Receiver, unbounded};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::Suite;
 use crate::plugins::{Kind, Plugins};
@@ -51,11 +50,16 @@ pub struct Counts {
 }
 
 /// In a puppet: says that it is ready, and answers each order until its stdin ends.
-pub fn obey(mut answer: impl FnMut(Order) -> Value) {
+pub fn obey(mut answer: impl FnMut(Order) -> String) {
     println!("null");
     for line in std::io::stdin().lines() {
         println!("{}", answer(serde_json::from_str(&line.unwrap()).unwrap()));
     }
+}
+
+/// An answer. It is no `Value`, which for a large node would take more memory than the host.
+pub fn line(answer: impl Serialize) -> String {
+    serde_json::to_string(&answer).unwrap()
 }
 
 pub fn now_in_nanos() -> u64 {
@@ -87,7 +91,7 @@ impl Puppet {
     }
 
     pub fn tell(&self, order: &Order) {
-        let line = serde_json::to_string(order).unwrap() + "\n";
+        let line = line(order) + "\n";
         self.process.0.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
     }
 

@@ -26,7 +26,7 @@ pub fn rows(suite: &Suite) -> Vec<Row> {
 fn delays(suite: &Suite, role: &str, neighbour: bool) -> Vec<f64> {
     let plugins = Plugins::install(Workload(2, Kind::Devices(8)));
     let host = Puppet::start(suite, role, &plugins);
-    let (sender, reports) = (&plugins.fixtures[0], suite.pick(1000, 10));
+    let (sender, reports) = (&plugins.fixtures[0], suite.pick(600, 10));
     if neighbour {
         plugins.fixtures[1].command(json!({"do": "flood", "reports": -1}));
     }

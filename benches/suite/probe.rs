@@ -8,9 +8,8 @@ use hostler::config::{AgentConfig, JobFile, JobVariables};
 use hostler::control::view::NodeView;
 use hostler::model::{Attribute, DeviceGroup, Node};
 use hostler::task::Phase;
-use serde_json::json;
 
-use crate::hosts::{Counts, Order, now_in_nanos, obey};
+use crate::hosts::{Counts, Order, line, now_in_nanos, obey};
 use crate::usage::millis;
 
 pub const ROLE: &str = "--be-hostler";
@@ -21,15 +20,15 @@ pub fn main(sandbox: &Path) {
     let host = builder.keeper(env!("CARGO_BIN_EXE_hostler-keeper")).start().unwrap();
     assert_eq!(host.first_batch().failed, []);
     obey(|order| match order {
-        Order::Await { seq, .. } => json!(await_flood(&host, seq)),
-        Order::Watch { seq } => json!(watch(&host, seq)),
-        Order::Node => json!(NodeView::from(&host.node())),
-        Order::Run { job, wait } => json!(run(&host, &job, wait)),
+        Order::Await { seq, .. } => line(await_flood(&host, seq)),
+        Order::Watch { seq } => line(watch(&host, seq)),
+        Order::Node => line(NodeView::from(&host.node())),
+        Order::Run { job, wait } => line(run(&host, &job, wait)),
         Order::Kill => {
             let tasks = host.tasks().list();
             tasks.iter().for_each(|task| _ = task.kill());
             tasks.iter().for_each(|task| _ = task.wait());
-            json!(null)
+            line(())
         }
     });
 }
@@ -43,11 +42,11 @@ fn seq_of(group: &DeviceGroup) -> u64 {
 
 /// Takes every update, as a subscriber would.
 fn await_flood(host: &Host, seq: u64) -> Counts {
-    let text = seq.to_string();
+    let text = (seq > 0).then(|| seq.to_string());
     let is_last = |node: &Node| {
         node.devices().into_iter().all(|group| seq_of(group) == seq)
             && node.drivers().into_iter().all(|(name, driver)| {
-                driver.attributes.get(&format!("driver.{name}.seq")) == Some(&text)
+                driver.attributes.get(&format!("driver.{name}.seq")) == text.as_ref()
             })
     };
     host.subscribe().find(|update| is_last(&update.node)).unwrap();

@@ -1,24 +1,29 @@
 //! From the start of a host's process to its first node with every plugin in it.
 
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::Suite;
-use crate::hosts::{self, Agent};
+use crate::hosts::{self, Agent, Puppet};
 use crate::plugins::{Kind, Plugins, Workload};
 use crate::support::Nomad;
-use crate::table::{NOMAD, Row, Target};
+use crate::table::{BARE, NOMAD, Row, Target};
 use crate::usage::millis;
+use crate::{Suite, bare};
 
 pub fn rows(suite: &Suite) -> Vec<Row> {
     let sooner = |times: f64| Some(Target::AtMost(1.0 / times));
-    vec![
-        first_start(suite, 1).target(sooner(10.0)).headline("start to first node: 1 plugin"),
-        first_start(suite, suite.pick(16, 2))
-            .target(sooner(7.0))
-            .headline("start to first node: 16 plugins"),
-        first_start(suite, suite.pick(100, 3)),
+    let mut rows = Vec::new();
+    for (plugins, target, label) in [
+        (1, sooner(10.0), Some("start to first node: 1 plugin")),
+        (suite.pick(16, 2), sooner(7.0), Some("start to first node: 16 plugins")),
+        (suite.pick(100, 3), None, None),
+    ] {
+        let [beside_nomad, beside_the_limit] = first_start(suite, plugins);
+        rows.extend([beside_nomad.target(target).headline(label), beside_the_limit]);
+    }
+    rows.push(
         restart(suite, suite.pick(16, 2)).target(sooner(10.0)).headline("restart: 16 drivers"),
-    ]
+    );
+    rows
 }
 
 fn check(nomad: &Nomad, plugins: &Plugins) {
@@ -26,17 +31,27 @@ fn check(nomad: &Nomad, plugins: &Plugins) {
 }
 
 /// With an empty data directory.
-fn first_start(suite: &Suite, plugins: usize) -> Row {
+fn first_start(suite: &Suite, plugins: usize) -> [Row; 2] {
     let workload = Workload(plugins, Kind::Devices(8));
-    let run = |_| {
-        let ours = Agent::start(suite, &Plugins::install(workload)).ready_after;
-        let plugins = Plugins::install(workload);
-        let (nomad, theirs) = hosts::nomad(suite, &plugins);
-        check(&nomad, &plugins);
-        (millis(ours), millis(theirs))
+    let ours = |plugins: &Plugins| Agent::start(suite, plugins).ready_after;
+    let nomads = |plugins: &Plugins| {
+        let (nomad, took) = hosts::nomad(suite, plugins);
+        check(&nomad, plugins);
+        took
     };
-    let (ours, theirs): (Vec<_>, Vec<_>) = suite.runs(&workload.to_string()).map(run).unzip();
-    Row::new("start to first full node, ms", workload, ours).against(NOMAD, theirs)
+    let bare = |plugins: &Plugins| {
+        let start = Instant::now();
+        let _running = Puppet::start(suite, bare::ROLE, plugins);
+        start.elapsed()
+    };
+    let hosts: [&dyn Fn(&Plugins) -> Duration; 3] = [&ours, &nomads, &bare];
+    let run = |_| hosts.map(|start| millis(start(&Plugins::install(workload))));
+    let runs: Vec<_> = suite.runs(&workload.to_string()).map(run).collect();
+    let of = |host: usize| runs.iter().map(move |run| run[host]);
+    [
+        Row::new("start to first full node, ms", workload, of(0)).against(NOMAD, of(1)),
+        Row::new("that start, beside the limit", workload, of(0)).against(BARE, of(2)),
+    ]
 }
 
 /// After SIGKILL. A run counts only if every driver goes on in the same process.

@@ -151,7 +151,7 @@ pub fn setting(tiny: bool) -> Value {
     let read = |path| std::fs::read_to_string(path).unwrap();
     let cpus = read("/proc/cpuinfo");
     let cpu = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let prebuilt = read("/proc/self/maps").contains("libgrpc.so");
+    let prebuilt = read("/proc/self/maps").contains("/libgrpc");
     json!({
         "hostler": env!("CARGO_PKG_VERSION"),
         "nomad": NomadVersion::New.number(),
