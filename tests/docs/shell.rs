@@ -11,6 +11,14 @@ const NOT_RUN: &[(&str, &[&str])] = &[
     ("it is what runs the tests", &["scripts/test", "scripts/setup", ". scripts/env"]),
     ("`.ci/run` runs it", &["scripts/run"]),
     (
+        "it takes minutes; `.ci/run` runs both benchmarks once, at a tiny size",
+        &[
+            "scripts/bench",
+            "scripts/bench --bench suite -- --long throughput long-flood",
+            "scripts/bench --bench parts",
+        ],
+    ),
+    (
         "it takes minutes; `.ci/package` installs a debug build",
         &["cargo install --locked --path ."],
     ),
