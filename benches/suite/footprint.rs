@@ -14,7 +14,7 @@ use crate::usage::{self, megabytes, millis};
 
 /// The hosts idle side by side. A run is one period of hostler's health checks.
 pub fn idle(suite: &Suite) -> Vec<Row> {
-    let period = suite.pick(Duration::from_secs(10), Duration::from_secs(1));
+    let period = suite.pick(hostler::Timing::default().health_interval, Duration::from_secs(1));
     let workloads = [Kind::Devices(8), Kind::WithStats].map(|it| Workload(suite.pick(16, 2), it));
     let plugins = workloads.map(|workload| [(); 2].map(|()| Plugins::install(workload)));
     let hosts = plugins.each_ref().map(|[ours, theirs]| {
@@ -24,7 +24,7 @@ pub fn idle(suite: &Suite) -> Vec<Row> {
     });
     let pids: Vec<_> = hosts.iter().flat_map(|(agent, nomad)| [agent.pid(), nomad.pid()]).collect();
     // Nomad's first seconds are busier than the rest.
-    sleep(period);
+    sleep(period / 2);
 
     let totals = |pid| (usage::cpu(pid), usage::wake_ups(pid) as f64);
     let run = |_| {
@@ -57,7 +57,7 @@ pub fn idle(suite: &Suite) -> Vec<Row> {
 
 /// hostler's threads beyond one for each plugin must not grow in number with the plugins.
 ///
-/// gRPC's core has pools of its own, which grow on demand to twice the number of cores.
+/// gRPC's core has pools of its own, which grow on demand.
 pub fn threads(suite: &Suite) -> Vec<Row> {
     const OURS: [&str; 4] = ["hostler", "plugin-", "signals", "control"];
     let (mut rows, mut with_one) = (Vec::new(), None);

@@ -12,7 +12,7 @@ use crate::model::{PluginInfo, PluginKind, shorten};
 use crate::plugin::{API_VERSION, Cancel, ErrorKind, Guard, Plugin, PluginError};
 use crate::schema::Spec;
 use crate::store::{Record, StoreError};
-use crate::wire::client::{Connection, Pending};
+use crate::wire::client::Connection;
 
 /// The most that a plugin's name or version may have.
 const MAX_NAME: usize = 128;
@@ -67,7 +67,7 @@ impl Loader {
         let (mut child, connection, address, stamp) =
             Child::launch(self, &candidate.label, executable, stop)?;
         let mut configure = |child: &mut Child| {
-            let entry = entry.insert(self.probe(candidate, child, ask(&connection), stop)?);
+            let entry = entry.insert(self.probe(candidate, child, &connection, stop)?);
             let config = decode(candidate, entry)?;
             let record = PluginRecord {
                 candidate: candidate.key(),
@@ -121,12 +121,12 @@ impl Loader {
             return replace(&"its executable or arguments have changed");
         }
         let mut current_config = |child: &mut Child| {
+            // The probe stands in for a health check.
             let limit = self.timing.health_timeout;
-            let (health, questions) = (connection.health(limit), ask(&connection));
-            if child.reply(&health, stop)?.is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
-                return Err(Fault::Unresponsive(limit));
-            }
-            decode(candidate, entry.insert(self.probe(candidate, child, questions, stop)?))
+            decode(
+                candidate,
+                entry.insert(self.probe(candidate, child, &connection.within(limit), stop)?),
+            )
         };
         match current_config(&mut child) {
             Ok(config) if digest(&config) != record.config => replace(&"its config has changed"),
@@ -155,9 +155,10 @@ impl Loader {
         &self,
         candidate: &Candidate,
         child: &mut Child,
-        (info, schema): Questions,
+        connection: &Connection,
         stop: &Cancel,
     ) -> Result<CatalogEntry, Fault> {
+        let (info, schema) = (connection.info(), connection.schema());
         let info = child.reply(&info, stop)?.map_err(Fault::call("PluginInfo"))?;
         let schema = child.reply(&schema, stop)?.map_err(Fault::call("ConfigSchema"))?;
         self.describe(candidate, info, schema).inspect(|entry| child.rename(&entry.info.name))
@@ -243,13 +244,6 @@ impl Loader {
             log::info!("stopped plugin {:?}, which is no longer in the catalog", record.name);
         }
     }
-}
-
-/// The calls that say what a plugin is, which are under way together.
-type Questions = (Pending<PluginInfo>, Pending<Option<Spec>>);
-
-fn ask(connection: &Connection) -> Questions {
-    (connection.info(), connection.schema())
 }
 
 fn decode(candidate: &Candidate, entry: &CatalogEntry) -> Result<Vec<u8>, Fault> {

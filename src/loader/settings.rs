@@ -72,7 +72,7 @@ pub struct Timing {
     pub call: Duration,
     /// From the request to shut down to SIGKILL. Default: 2 s.
     pub stop_grace: Duration,
-    /// Between health checks. Default: 10 s.
+    /// Between health checks. Default: 15 s.
     pub health_interval: Duration,
     /// For the answer to a health check, or to a host that reattaches. Default: 5 s.
     pub health_timeout: Duration,
@@ -97,7 +97,7 @@ impl Default for Timing {
             handshake: seconds(20),
             call: seconds(30),
             stop_grace: seconds(2),
-            health_interval: seconds(10),
+            health_interval: seconds(15),
             health_timeout: seconds(5),
             stats_interval: seconds(1),
             csi_probe_interval: seconds(5),

@@ -117,6 +117,11 @@ pub(crate) struct Connection {
 pub(super) type Parse<T> = fn(&[u8]) -> Result<T, PluginError>;
 
 impl Connection {
+    /// The same connection, with another usual deadline.
+    pub(crate) fn within(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
     /// Starts a call that has one reply, with the usual deadline.
     pub(super) fn call<T>(
         &self,
