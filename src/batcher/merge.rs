@@ -7,27 +7,27 @@ use std::time::SystemTime;
 use super::feed::Backlog;
 use super::{Change, Slot};
 use crate::model::{
-    DeviceGroup, DriverFingerprint, DriverInfo, Entries, Entry, Node, NodeEvent, PluginKind,
-    Reported, shorten,
+    DeviceGroup, DriverFingerprint, DriverInfo, Entry, Gather, Node, NodeEvent, PluginKind,
+    Reported, Slots, shorten,
 };
 
 pub(super) struct Merger {
     machine: Arc<BTreeMap<String, String>>,
-    entries: Entries,
+    entries: Slots<Entry>,
     events: Events,
 }
 
 impl Merger {
     pub(super) fn new(machine: BTreeMap<String, String>, events_kept: usize) -> Self {
         let events = Events { limit: events_kept, ..Events::default() };
-        Self { machine: Arc::new(machine), entries: Entries::default(), events }
+        Self { machine: Arc::new(machine), entries: Slots::default(), events }
     }
 
     /// Says whether the node changed.
     pub(super) fn apply(&mut self, Slot(slot): Slot, change: Change) -> bool {
-        let old = self.entries.get(&slot);
+        let old = self.entries.get(slot);
         let new = match (change, old) {
-            (Change::Remove, _) => return self.entries.remove_mut(&slot),
+            (Change::Remove, _) => return self.entries.remove(slot),
             (Change::Status(status), Some(old)) if *old.status == status => return false,
             (Change::Status(status), old) => {
                 // An executable may come back as another plugin.
@@ -49,7 +49,7 @@ impl Merger {
             },
             (Change::Report(_) | Change::Fault(_), None) => return false,
         };
-        self.entries.insert_mut(slot, new);
+        self.entries.insert(slot, new);
         true
     }
 
@@ -68,7 +68,7 @@ impl Merger {
     }
 
     pub(super) fn name(&self, Slot(slot): Slot) -> Option<String> {
-        Some(self.entries.get(&slot)?.status.name.clone())
+        Some(self.entries.get(slot)?.status.name.clone())
     }
 }
 
@@ -192,7 +192,7 @@ impl Events {
             details: details
                 .iter()
                 .map(|(name, value)| (*name, shorten(value, 500).into_owned()))
-                .collect(),
+                .gather(),
             time: SystemTime::now(),
         });
         self.fresh.push(event.clone());

@@ -15,7 +15,7 @@ pub(crate) use feed::Feed;
 pub use feed::{FirstBatch, Subscription, Update};
 use merge::Merger;
 
-use crate::model::{Node, PluginState, PluginStatus, Reported, printable};
+use crate::model::{Gather, Node, PluginState, PluginStatus, Reported, printable};
 use crate::plugin::{Cancel, Canceller};
 use crate::sys::thread::Thread;
 
@@ -89,7 +89,7 @@ impl Run {
         expected: Vec<(Slot, PluginStatus)>,
     ) -> Self {
         let mut merger = Merger::new(machine, events_kept);
-        let waiting = Some(expected.iter().map(|(slot, _)| *slot).collect());
+        let waiting = Some(expected.iter().map(|(slot, _)| *slot).gather());
         for (slot, status) in expected {
             merger.apply(slot, Change::Status(status));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ending;
 use super::report::{Flaw, Outcome, Sheet, fail, skip, some_of, warn};
 use super::subject::Subject;
-use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
+use crate::model::{DeviceGroup, DeviceGroupStats, Gather, Reservation};
 use crate::plugin::{ErrorKind, PluginError};
 use crate::wire::client::{RemoteDevice, Stream};
 
@@ -143,7 +143,7 @@ fn statistics(
         }
         Err(error) => return Err(warn(subject.seen("Stats", &error), advice)),
     };
-    let known: BTreeSet<_> = each_device(groups).collect();
+    let known: BTreeSet<_> = each_device(groups).gather();
     let named = stats.iter().flat_map(|it| it.devices.keys().map(|id| format!("{}/{id}", it.id())));
     let (known, unknown): (Vec<_>, Vec<_>) = named.partition(|name| known.contains(name));
     if unknown.is_empty() {

@@ -18,7 +18,7 @@ use super::registry::{DriverFilter, Member, Registry};
 use super::reporter::Reporter;
 use crate::batcher::{Change, Message, Slot};
 use crate::loader::{Candidate, Loader, PluginRecord};
-use crate::model::{PluginStatus, Reported, Tally};
+use crate::model::{Gather, PluginStatus, Reported, Tally};
 use crate::plugin::{Cancel, Canceller};
 use crate::schema::ConfigError;
 use crate::sys::thread::Thread;
@@ -134,7 +134,7 @@ impl Fleet {
         records: Vec<PluginRecord>,
     ) -> BTreeMap<String, PluginRecord> {
         let mut wanted: BTreeMap<_, _> =
-            candidates.iter().map(|candidate| (candidate.key(), None)).collect();
+            candidates.iter().map(|candidate| (candidate.key(), None)).gather();
         std::thread::scope(|scope| {
             for record in records {
                 if let Some(free @ None) = wanted.get_mut(&record.candidate) {
@@ -148,7 +148,7 @@ impl Fleet {
                 }
             }
         });
-        wanted.into_iter().filter_map(|(key, record)| Some((key, record?))).collect()
+        wanted.into_iter().filter_map(|(key, record)| Some((key, record?))).gather()
     }
 
     fn spawn(
@@ -214,7 +214,7 @@ impl Fleet {
             _ => LULL,
         };
         let mut awaited: BTreeMap<_, _> =
-            trial.handles.iter().map(|handle| (handle.serial, lull(handle))).collect();
+            trial.handles.iter().map(|handle| (handle.serial, lull(handle))).gather();
         while let Some(&lull) = awaited.values().max() {
             let deadline = match patience {
                 Patience::Until(limit) if lull < longest => limit.min(Instant::now() + lull),

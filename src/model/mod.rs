@@ -8,11 +8,14 @@ mod csi;
 mod device;
 mod driver;
 mod event;
+mod gather;
 mod machine;
 #[cfg(feature = "host")]
 mod node;
 mod plugin;
 mod process;
+#[cfg(feature = "host")]
+mod slots;
 mod stats;
 mod task;
 mod text;
@@ -27,15 +30,18 @@ pub use counters::{Counters, Gaps, PluginCounters};
 pub use csi::{CsiCapability, CsiControllerInfo, CsiInfo, CsiKind, CsiNodeInfo};
 pub use device::{Device, DeviceGroup, DeviceNode, Mount, Reservation};
 pub use driver::{DriverFingerprint, DriverHealth, TaskEvent};
+pub(crate) use gather::Gather;
 #[cfg(feature = "host")]
 pub(crate) use machine::Identity;
 pub use machine::{Core, Topology};
 #[cfg(feature = "host")]
 pub use node::Node;
 #[cfg(feature = "host")]
-pub(crate) use node::{Entries, Entry, Reported};
+pub(crate) use node::{Entry, Reported};
 pub use plugin::{PluginInfo, PluginKind};
 pub(crate) use process::ProcessId;
+#[cfg(feature = "host")]
+pub(crate) use slots::Slots;
 pub use stats::{DeviceGroupStats, DeviceStats, Stat, StatObject, StatValue};
 pub use task::*;
 pub use text::printable;

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{CsiInfo, CsiKind, DeviceGroup, DriverInfo, NodeEvent, PluginStatus};
-
-/// Each plugin's share, by its slot. A change copies only the path to it.
-pub(crate) type Entries = rpds::RedBlackTreeMapSync<u64, Entry>;
+use super::{CsiInfo, CsiKind, DeviceGroup, DriverInfo, Gather, NodeEvent, PluginStatus, Slots};
 
 /// One plugin's share of the node.
 #[derive(Clone, Debug)]
@@ -45,7 +42,7 @@ impl Reported {
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub(crate) machine: Arc<BTreeMap<String, String>>,
-    pub(crate) entries: Entries,
+    pub(crate) entries: Slots<Entry>,
     pub(crate) events: Arc<[Arc<NodeEvent>]>,
 }
 
@@ -70,7 +67,7 @@ impl Node {
 
     /// The drivers, by name.
     pub fn drivers(&self) -> BTreeMap<&str, &DriverInfo> {
-        self.each_driver().collect()
+        self.each_driver().gather()
     }
 
     /// One driver's record.
@@ -121,7 +118,7 @@ impl Node {
             )),
             _ => None,
         });
-        records.collect()
+        records.gather()
     }
 
     /// The state of each plugin instance, in order of name.

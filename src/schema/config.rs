@@ -6,6 +6,7 @@ use super::decode::{Decoder, Strings};
 use super::tree::{Node, Place};
 use super::value::Value;
 use super::{ConfigError, Spec, Variables};
+use crate::model::Gather;
 
 /// The body of a plugin's or a task's `config` block, as it was written.
 ///
@@ -107,7 +108,7 @@ fn without_nulls(value: Value) -> Value {
         Value::List(items) => Value::List(items.into_iter().map(without_nulls).collect()),
         Value::Map(map) => {
             let present = map.into_iter().filter(|(_, value)| *value != Value::Null);
-            Value::Map(present.map(|(key, value)| (key, without_nulls(value))).collect())
+            Value::Map(present.map(|(key, value)| (key, without_nulls(value))).gather())
         }
         scalar => scalar,
     }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::value::Value;
 use super::{Type, decode};
+use crate::model::Gather;
 
 /// The settings that a plugin or its tasks take: Nomad's `hclspec`.
 ///
@@ -58,7 +59,7 @@ impl Spec {
             spec.fill_name(&key);
             (key, spec)
         };
-        Self(SpecKind::Object(fields.into_iter().map(named).collect()))
+        Self(SpecKind::Object(fields.into_iter().map(named).gather()))
     }
 
     /// `name = value`. It is nil when absent.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::ConfigError;
 use super::value::Value;
+use crate::model::Gather;
 
 /// A file's name and text.
 pub(crate) struct Source {
@@ -130,7 +131,7 @@ impl Node {
             NodeKind::Scalar(value) => value.clone(),
             NodeKind::List(items) => Value::List(items.iter().map(Self::to_value).collect()),
             NodeKind::Object(entries) => Value::Map(
-                entries.iter().map(|entry| (entry.key.clone(), entry.value.to_value())).collect(),
+                entries.iter().map(|entry| (entry.key.clone(), entry.value.to_value())).gather(),
             ),
         }
     }

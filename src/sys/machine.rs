@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use crate::model::{Core, Topology};
+use crate::model::{Core, Gather, Topology};
 
 /// The speed of a core that does not say, as many Arm boards do not.
 const GUESSED_MHZ: u64 = 1000;
@@ -25,7 +25,7 @@ pub(crate) fn topology() -> Topology {
     }
     let members =
         |&node| id_list(&format!("node/node{node}/cpulist")).into_iter().map(move |id| (id, node));
-    let node_of: BTreeMap<u32, u32> = nodes.iter().flat_map(members).collect();
+    let node_of: BTreeMap<u32, u32> = nodes.iter().flat_map(members).gather();
     let mut ids = id_list("cpu/online");
     if ids.is_empty() {
         ids.extend(0..std::thread::available_parallelism().map_or(1, |count| count.get() as u32));
@@ -67,7 +67,7 @@ pub(crate) fn attributes(topology: &Topology) -> BTreeMap<String, String> {
     ]
     .into_iter()
     .map(|(name, value)| (name.to_owned(), value))
-    .collect()
+    .gather()
 }
 
 fn read(path: &str) -> String {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::record::TaskRecord;
-use crate::model::{FsIsolation, Identity, Node, TaskNetwork};
+use crate::model::{FsIsolation, Gather, Identity, Node, TaskNetwork};
 use crate::schema::Variables;
 
 /// What a task does not inherit: Nomad's list of tokens, and what systemd meant for the host.
@@ -45,7 +45,7 @@ pub(super) fn properties(node: &Node, identity: &Identity, id: &str) -> Map {
     let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let meta = identity.meta.iter().map(|(name, value)| (format!("meta.{name}"), value.clone()));
     let attributes = attributes.into_iter().map(|(name, value)| (format!("attr.{name}"), value));
-    attributes.chain(meta).chain(own).collect()
+    attributes.chain(meta).chain(own).gather()
 }
 
 /// What a task's environment is made from.
@@ -86,7 +86,7 @@ impl Sources<'_> {
             let filled: Vec<_> = filled.collect();
             all.env.extend(filled);
         }
-        all.env = all.env.into_iter().map(|(name, value)| (cleaned(name), value)).collect();
+        all.env = all.env.into_iter().map(|(name, value)| (cleaned(name), value)).gather();
         all
     }
 

@@ -13,8 +13,8 @@ use super::{ResourceRequest, csi, dirs};
 use crate::keeper::{Keeper, LogLimits, fifo_paths};
 use crate::manager::DispenseError;
 use crate::model::{
-    Capabilities, DeviceNode, FsIsolation, Node, PluginKind, Resources, StoredHandle, TaskConfig,
-    TaskEvent, TaskMount, TaskNetwork,
+    Capabilities, DeviceNode, FsIsolation, Gather, Node, PluginKind, Resources, StoredHandle,
+    TaskConfig, TaskEvent, TaskMount, TaskNetwork,
 };
 use crate::plugin::{Driver, ErrorKind, PluginError, TaskContext};
 use crate::schema::{ConfigError, Spec};
@@ -110,7 +110,7 @@ pub(super) fn config(
         id: format!("{}/{}/{:08x}", alloc.id, task.name, crate::sys::random() as u32),
         name: task.name.clone(),
         driver_config: task.config.decode_with(schema, &variables)?,
-        device_env: from_devices.map(|(name, value)| (name.clone(), value.clone())).collect(),
+        device_env: from_devices.map(|(name, value)| (name.clone(), value.clone())).gather(),
         resources: resources(runner, record, &task.resources),
         mounts: grants.mounts.clone(),
         devices: grants.nodes.clone(),
@@ -240,7 +240,7 @@ fn prepare(runner: &Runner, slot: &Slot, capabilities: &Capabilities) -> Result<
     if gets_user && dynamic_user.is_none() {
         let _placing = lock(&runner.placing);
         let user_of = |slot: Arc<Slot>| slot.read(|it| it.dynamic_user);
-        let taken: BTreeSet<_> = runner.slots().into_iter().filter_map(user_of).collect();
+        let taken: BTreeSet<_> = runner.slots().into_iter().filter_map(user_of).gather();
         let free = DYNAMIC_USERS.into_iter().find(|id| !taken.contains(id));
         slot.change(|state| state.record.dynamic_user = free);
     }

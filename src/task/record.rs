@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::restart::Attempts;
 use super::{Group, Job, JobKind, Phase, RestartPolicy, Task, TaskInfo, TaskMessage};
 use crate::model::{
-    CreatedResources, ExitResult, PortMapping, StoredHandle, TaskNetwork, printable, shorten,
+    CreatedResources, ExitResult, Gather, PortMapping, StoredHandle, TaskNetwork, printable,
+    shorten,
 };
 use crate::store::Record;
 use crate::sys::task::cgroup::Cgroup;
@@ -123,7 +124,7 @@ impl TaskRecord {
         Self {
             id: crate::sys::uuid(),
             alloc,
-            task: Task { meta: meta.collect(), ..task.clone() },
+            task: Task { meta: meta.gather(), ..task.clone() },
             policy: job.restart_policy(group, task),
             devices: BTreeMap::new(),
             stage: Stage::Due(SystemTime::UNIX_EPOCH),

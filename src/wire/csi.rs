@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::client::{Connection, Parse};
 use super::codec::{decode, methods};
 use super::proto::csi as pb;
-use crate::model::{CsiCapability, CsiNodeInfo, shorten};
+use crate::model::{CsiCapability, CsiNodeInfo, Gather, shorten};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
 
 methods!("csi.v1.Identity": INFO = "GetPluginInfo", CAPABILITIES = "GetPluginCapabilities", PROBE = "Probe");
@@ -88,7 +88,7 @@ impl CsiClient {
                     topology: info
                         .accessible_topology
                         .into_option()
-                        .map(|place| place.segments.into_iter().collect()),
+                        .map(|place| place.segments.into_iter().gather()),
                     capabilities: BTreeSet::new(),
                 }),
             });
@@ -105,7 +105,7 @@ impl CsiClient {
             .zip(meanings)
             .filter(|(number, _)| numbers.contains(number))
             .map(|(_, meaning)| *meaning)
-            .collect())
+            .gather())
     }
 
     /// `None` if the plugin does not implement the call.
@@ -131,5 +131,5 @@ fn read_numbers(bytes: &[u8]) -> Result<BTreeSet<i32>, PluginError> {
         .capabilities
         .iter()
         .map(|capability| capability.rpc.type_)
-        .collect())
+        .gather())
 }

@@ -6,7 +6,7 @@ use super::Shared;
 use super::container::{SANDBOX_HOSTNAME_KEY, SANDBOX_KEY, own_labels, sandbox_name};
 use super::images::{Need, Reference};
 use super::options::Login;
-use crate::model::{NetworkIsolation, NetworkMode};
+use crate::model::{Gather, NetworkIsolation, NetworkMode};
 use crate::plugin::{Cancel, PluginError};
 
 pub(super) fn create(
@@ -40,7 +40,7 @@ pub(super) fn create(
     let network = NetworkIsolation {
         mode: NetworkMode::Group,
         path: container.network_settings.sandbox_key,
-        labels: labels.map(|(key, value)| (key.into(), value)).collect(),
+        labels: labels.map(|(key, value)| (key.into(), value)).gather(),
         hosts: None,
     };
     Ok((network, created))

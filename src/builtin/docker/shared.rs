@@ -10,7 +10,7 @@ use super::container::{ALLOC_LABEL, OWNER_LABEL};
 use super::engine::{Container, Endpoint, Engine, EngineError, found};
 use super::images::Images;
 use super::settings::Settings;
-use crate::model::TaskConfig;
+use crate::model::{Gather, TaskConfig};
 use crate::plugin::{Context, PluginError};
 use crate::sys::thread::lock;
 
@@ -32,7 +32,7 @@ impl Shared {
         let engine = Arc::new(Engine::new(endpoint));
         Self {
             images: Arc::new(Images::new(engine.clone(), settings.clone())),
-            owners: Mutex::new(context.host_id().into_iter().map(Into::into).collect()),
+            owners: Mutex::new(context.host_id().into_iter().map(Into::into).gather()),
             stopped: AtomicBool::new(false),
             known: Mutex::default(),
             context: context.clone(),

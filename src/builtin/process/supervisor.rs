@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::handle::{ProcessHandle, Record, cancelled};
 use crate::keeper::{Call, Keeper, RunState, find_executable};
-use crate::model::{DriverFingerprint, StoredHandle, TaskConfig};
+use crate::model::{DriverFingerprint, Gather, StoredHandle, TaskConfig};
 use crate::plugin::{Cancel, Context, PluginError, TaskHandle};
 use crate::sys::task::Doing;
 use crate::sys::task::launch::{Isolation, Launch};
@@ -42,7 +42,7 @@ impl Program {
     pub(crate) fn new(task: &TaskConfig, argv: Vec<String>) -> Self {
         Self {
             argv,
-            env: task.device_env.clone().into_iter().chain(task.env.clone()).collect(),
+            env: task.device_env.clone().into_iter().chain(task.env.clone()).gather(),
             dir: task.task_dir(),
             user: task.user.clone(),
             notes: BTreeMap::new(),

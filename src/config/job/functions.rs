@@ -6,6 +6,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::format::{format, format_list};
+use crate::model::Gather;
 use crate::schema::eval::Budget;
 use crate::schema::functions::{Function, MANY, round};
 use crate::schema::value::{Number, Value};
@@ -74,7 +75,7 @@ pub(super) const TEXT: &[Function] = &[
     }),
     Function("trim", 2, 2, |args| {
         edit(args, |text, cut| {
-            let cut: BTreeSet<char> = cut.chars().collect();
+            let cut: BTreeSet<char> = cut.chars().gather();
             text.trim_matches(|c| cut.contains(&c)).into()
         })
     }),
@@ -150,7 +151,7 @@ pub(super) const COLLECTIONS: &[Function] = &[
     Function("setintersection", 1, MANY, |args| {
         let mut common = args[0].as_list()?.to_vec();
         for other in args {
-            let other: BTreeSet<_> = other.as_list()?.iter().map(Value::to_hcl).collect();
+            let other: BTreeSet<_> = other.as_list()?.iter().map(Value::to_hcl).gather();
             common.retain(|item| other.contains(&item.to_hcl()));
             common.sort_by(Value::compare);
             common.dedup();
@@ -170,7 +171,7 @@ pub(super) const COLLECTIONS: &[Function] = &[
     Function("values", 1, 1, |args| Ok(Value::List(args[0].as_map()?.values().cloned().collect()))),
     Function("zipmap", 2, 2, |args| match (texts(args[0].as_list()?)?, args[1].as_list()?) {
         (keys, values) if keys.len() == values.len() => {
-            Ok(Value::Map(keys.into_iter().zip(values.to_vec()).collect()))
+            Ok(Value::Map(keys.into_iter().zip(values.to_vec()).gather()))
         }
         _ => Err("the lists differ in length".into()),
     }),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ExitResult, ResourceUsage, TaskStats, format_time};
+use crate::model::{ExitResult, Gather, ResourceUsage, TaskStats, format_time};
 use crate::task::TaskInfo;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl From<TaskInfo> for TaskView {
             exit: ExitView { error: info.error.or(exit.error), ..exit },
             dir: info.dir.display().to_string(),
             address: info.network.map(|it| it.address).filter(|address| !address.is_empty()),
-            ports: ports.map(|it| (it.label, format!("{}:{}", it.host_ip, it.value))).collect(),
+            ports: ports.map(|it| (it.label, format!("{}:{}", it.host_ip, it.value))).gather(),
             devices: info.devices,
             created_at: format_time(info.created_at),
             started_at: info.started_at.map(format_time),
@@ -138,7 +138,7 @@ impl From<TaskStats> for StatsView {
         Self {
             timestamp: format_time(stats.time),
             resource_usage: stats.total.into(),
-            pids: stats.by_pid.into_iter().map(|(pid, usage)| (pid, usage.into())).collect(),
+            pids: stats.by_pid.into_iter().map(|(pid, usage)| (pid, usage.into())).gather(),
         }
     }
 }

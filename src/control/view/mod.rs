@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Update;
 use crate::model::{
-    Attribute, Device, DeviceGroup, DriverInfo, Node, NodeEvent, PluginStatus, format_time,
+    Attribute, Device, DeviceGroup, DriverInfo, Gather, Node, NodeEvent, PluginStatus, format_time,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl From<&Node> for NodeView {
         let drivers = node.drivers().into_iter();
         Self {
             attributes: node.attributes(),
-            drivers: drivers.map(|(name, info)| (name.to_owned(), info.into())).collect(),
+            drivers: drivers.map(|(name, info)| (name.to_owned(), info.into())).gather(),
             node_resources: ResourcesView {
                 devices: node.devices().into_iter().map(Into::into).collect(),
             },
@@ -112,7 +112,7 @@ impl From<&DeviceGroup> for GroupView {
             kind: group.kind.clone(),
             name: group.name.clone(),
             instances: group.devices.iter().map(Into::into).collect(),
-            attributes: attributes.map(|(name, value)| (name.clone(), value.into())).collect(),
+            attributes: attributes.map(|(name, value)| (name.clone(), value.into())).gather(),
         }
     }
 }
@@ -198,7 +198,7 @@ impl From<&NodeEvent> for EventView {
         Self {
             message: event.message.clone(),
             subsystem: event.subsystem.to_owned(),
-            details: details.map(|(name, value)| ((*name).to_owned(), value.clone())).collect(),
+            details: details.map(|(name, value)| ((*name).to_owned(), value.clone())).gather(),
             timestamp: format_time(event.time),
         }
     }

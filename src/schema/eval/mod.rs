@@ -19,6 +19,7 @@ use super::functions::{Function, MANY};
 pub(crate) use keys::check_keys;
 
 use super::value::{Number, Value};
+use crate::model::Gather;
 
 type Outcome<T = Value> = Result<T, Failure>;
 
@@ -289,7 +290,7 @@ impl<'a> Evaluator<'a> {
         let ungroup = |mut group: Vec<Value>| {
             if each.grouping { Value::List(group) } else { group.remove(0) }
         };
-        Ok(Value::Map(groups.into_iter().map(|(key, group)| (key, ungroup(group))).collect()))
+        Ok(Value::Map(groups.into_iter().map(|(key, group)| (key, ungroup(group))).gather()))
     }
 }
 

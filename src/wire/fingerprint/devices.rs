@@ -3,7 +3,7 @@
 use super::attribute::{self, Entry};
 use super::fields::{Fields, Malformed, Wire, filled, text};
 use super::{Difference, Report};
-use crate::model::{Device, DeviceGroup, shorten};
+use crate::model::{Device, DeviceGroup, Gather, shorten};
 use crate::plugin::PluginError;
 
 #[derive(Default)]
@@ -146,7 +146,7 @@ impl<'a> GroupView<'a> {
     fn build(&self) -> DeviceGroup {
         let [vendor, kind, name] = self.key;
         DeviceGroup {
-            attributes: self.attributes.iter().map(Entry::build).collect(),
+            attributes: self.attributes.iter().map(Entry::build).gather(),
             ..DeviceGroup::new(vendor, kind, name, self.devices().map(DeviceView::build))
         }
     }

@@ -49,7 +49,9 @@ impl<'a> Fields<'a> {
             1 => Wire::Fixed64(u64::from_le_bytes(self.fixed()?)),
             2 => {
                 let length = usize::try_from(self.varint()?).unwrap_or(usize::MAX);
-                Wire::Bytes(self.0.split_off(..length).ok_or(Malformed::CutShort)?)
+                let (bytes, rest) = self.0.split_at_checked(length).ok_or(Malformed::CutShort)?;
+                self.0 = rest;
+                Wire::Bytes(bytes)
             }
             5 => self.fixed::<4>().map(|_| Wire::Fixed32)?,
             _ => return Err(Malformed::Tag),

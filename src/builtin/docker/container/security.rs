@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::super::read_json;
 use super::{Plan, Request, refuse};
 use crate::builtin::process::DEFAULT_CAPS;
+use crate::model::Gather;
 use crate::plugin::PluginError;
 use crate::sys::task::privileges::capability;
 
@@ -28,7 +29,7 @@ fn names(set: CapabilitySet) -> BTreeSet<String> {
     if capability("all") == Some(set) {
         return ["all".into()].into();
     }
-    set.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect()
+    set.iter_names().map(|(name, _)| name.to_ascii_lowercase()).gather()
 }
 
 pub(super) fn plan(plan: &mut Plan, request: Request) -> Result<(), PluginError> {

@@ -1,0 +1,86 @@
+//! A map by number that is cheap to clone and then change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+type Level<T> = Arc<BTreeMap<u64, T>>;
+
+/// A tree of three levels, the lower two with eight places each. A change copies only the levels
+/// that lead to it, so it costs about the same with hundreds of values as with tens.
+#[derive(Clone, Debug)]
+pub(crate) struct Slots<T>(Level<Level<Level<Arc<T>>>>);
+
+impl<T> Default for Slots<T> {
+    fn default() -> Self {
+        Self(Level::default())
+    }
+}
+
+impl<T> Slots<T> {
+    pub(crate) fn get(&self, slot: u64) -> Option<&T> {
+        Some(self.0.get(&(slot / 64))?.get(&(slot / 8))?.get(&slot)?)
+    }
+
+    /// In order of slot.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        let leaves = self.0.values().flat_map(|middle| middle.values());
+        leaves.flat_map(|leaf| leaf.values().map(|value| &**value))
+    }
+
+    pub(crate) fn insert(&mut self, slot: u64, value: T) {
+        self.change(slot, |leaf| leaf.insert(slot, Arc::new(value)));
+    }
+
+    /// Says whether it was there.
+    pub(crate) fn remove(&mut self, slot: u64) -> bool {
+        self.change(slot, |leaf| leaf.remove(&slot)).is_some()
+    }
+
+    fn change<R>(&mut self, slot: u64, change: impl FnOnce(&mut BTreeMap<u64, Arc<T>>) -> R) -> R {
+        let top = Arc::make_mut(&mut self.0);
+        below(top, slot / 64, |middle| below(middle, slot / 8, change))
+    }
+}
+
+/// Changes the level under `key`. Slots are never used again, so an empty level is dropped.
+fn below<T: Clone, R>(
+    level: &mut BTreeMap<u64, Level<T>>,
+    key: u64,
+    change: impl FnOnce(&mut BTreeMap<u64, T>) -> R,
+) -> R {
+    let lower = Arc::make_mut(level.entry(key).or_default());
+    let result = change(lower);
+    if lower.is_empty() {
+        level.remove(&key);
+    }
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn it_is_a_map_whose_clones_never_change(
+            steps in proptest::collection::vec((0..40u64, any::<Option<u8>>()), 0..60),
+        ) {
+            let (mut slots, mut plain, mut history) = (Slots::default(), BTreeMap::new(), Vec::new());
+            for (slot, value) in steps.into_iter().map(|(number, value)| (5 * number, value)) {
+                history.push((slots.clone(), plain.clone()));
+                match value {
+                    Some(value) => _ = (slots.insert(slot, value), plain.insert(slot, value)),
+                    None => prop_assert_eq!(slots.remove(slot), plain.remove(&slot).is_some()),
+                }
+                prop_assert_eq!(slots.get(slot), plain.get(&slot));
+            }
+            prop_assert!(history.iter().all(|(slots, plain)| slots.values().eq(plain.values())));
+            plain.into_keys().for_each(|slot| _ = slots.remove(slot));
+            prop_assert!(slots.0.is_empty());
+        }
+    }
+}
