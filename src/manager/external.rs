@@ -84,6 +84,10 @@ impl<R: Report, S> Session<'_, R, S> {
 
     /// Passes on a burst of reports, and only then the error that may follow them.
     fn forward(&mut self, first: Received, convert: fn(R) -> Reported) -> Result<(), Fault> {
+        // On a starved machine an answer can be late while reports flow. A report is as good.
+        if self.health.asked.is_some() {
+            self.health.answered();
+        }
         let (reports, error) = self.reports.changes(first, &self.reporter.tally);
         self.reporter.report(reports.into_iter().map(convert));
         match error {

@@ -97,6 +97,20 @@ fn a_stopped_process_is_noticed_and_replaced() {
 }
 
 #[test]
+fn a_plugin_that_reports_need_not_answer_its_health_checks() {
+    let sandbox = Sandbox::new();
+    let flood = serde_json::json!({"do": "flood", "reports": -1, "every_us": 20_000});
+    let driver =
+        sandbox.install(Spec::driver("d").fault(Fault::Hang("Health/Check")).on_open(flood));
+    let mut timing = timing();
+    (timing.health_interval, timing.health_timeout) =
+        (Duration::from_millis(10), Duration::from_secs(10));
+    let host = start(builder(&sandbox).timing(timing));
+    driver.wait_for_call("Health/Check", 3);
+    assert_eq!(status(&host.node(), "d").last_error, None);
+}
+
+#[test]
 fn a_call_that_hangs_ends_at_its_deadline() {
     let sandbox = Sandbox::new();
     sandbox.install(Spec::device("gpu").fault(Fault::Hang("Reserve")));
