@@ -138,7 +138,7 @@ fn threads_and_descriptors_stay_level_over_150_restarts() {
     for driver in ["raw_exec", "hostler-raw_exec"] {
         let rig = Rig::serving("raw_exec");
         let agent = rig.agent();
-        let script = "echo >> n; n=$(wc -l < n); if [ $n = 5 ] || [ $n = 155 ]; then trap 'exit 1' HUP; echo at $n.; while :; do sleep 0.05; done; fi; exit 1";
+        let script = "echo >> n; n=$(wc -l < n); trap 'exit 1' HUP; echo at $n.; while [ $n = 5 ] || [ $n = 155 ]; do sleep 0.05; done; exit 1";
         rig.detach(&job(driver, script, "restart {\n attempts = 200\n delay = \"1ms\"\n }"));
         // The agent's, the keeper's and the driver's. gRPC's own threads come and go.
         let census = || {
@@ -155,7 +155,8 @@ fn threads_and_descriptors_stay_level_over_150_restarts() {
             "{before:?}"
         );
         rig.hostler(&["task", "signal", "work", "HUP"]).ok();
-        rig.logged("work", "at 155.");
+        // A deadline for each ten, since a busy machine needs more than one for all.
+        (15..=155).step_by(10).for_each(|run| _ = rig.logged("work", &format!("at {run}.")));
         let after = census();
         assert_eq!(after.len(), 3);
         for ((pid, before), (same, after)) in before.into_iter().zip(after) {
