@@ -16,6 +16,8 @@ use crate::wire::fingerprint::{Report, Sieve};
 
 /// One turn decodes no more than this, which bounds what waits for the batcher.
 const BURST_BYTES: usize = 128 << 10;
+/// A small report takes over ten times its size once it is decoded, so their number is bounded too.
+const BURST_REPORTS: usize = 32;
 
 /// A stream floods once it is [`FLOOD_LEAD`] ahead of one slot of its queue in this time.
 const FLOOD_GAP: Duration = Duration::from_millis(1);
@@ -89,11 +91,12 @@ impl<R: Report> Reports<R> {
                 Ok(())
             });
             error = taken.err();
-            if error.is_some() || sieve.built_bytes() >= BURST_BYTES {
+            let (reports, bytes) = sieve.built();
+            if error.is_some() || reports >= BURST_REPORTS || bytes >= BURST_BYTES {
                 break;
             }
         }
-        if !goes_on || sieve.has_built() || error.is_some() {
+        if !goes_on || sieve.built().0 > 0 || error.is_some() {
             sieve.settle();
         }
         let reports;

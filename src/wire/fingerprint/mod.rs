@@ -72,13 +72,9 @@ impl<'a, R: Report> Sieve<'a, R> {
         Ok(true)
     }
 
-    pub(crate) fn has_built(&self) -> bool {
-        !self.built.is_empty()
-    }
-
-    /// The size of the messages that have been built so far.
-    pub(crate) fn built_bytes(&self) -> usize {
-        self.built_bytes
+    /// How many messages have been built so far, and their size.
+    pub(crate) fn built(&self) -> (usize, usize) {
+        (self.built.len(), self.built_bytes)
     }
 
     /// Builds the latest message, if the node needs it.
