@@ -90,7 +90,7 @@ fn start(check: &Check, subject: &mut Subject, sheet: &mut Sheet) -> Result<bool
 fn handshake(subject: &mut Subject) -> Result<Outcome, CheckError> {
     let failure = match subject.open() {
         Ok(connection) if subject.is_attached() => {
-            return match subject.reply(connection.health(subject.timeout)) {
+            return match subject.reply(connection.health()) {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     Err(CheckError::usage(format!(
                         "nothing answers at {:?} ({error}): start the plugin, and copy its new line",
@@ -166,7 +166,7 @@ fn health(subject: &mut Subject) -> Outcome {
         "it never asks, but other hosts of go-plugin do",
         "answer grpc.health.v1.Health/Check for the service \"plugin\" with SERVING",
     ];
-    let call = subject.connection()?.health(subject.timeout);
+    let call = subject.connection()?.health();
     subject.reply(call).map_err(|error| warn(subject.seen("Health/Check", &error), advice))?;
     match subject.observer.reply("Check")["status"].as_str() {
         Some("SERVING") => Ok("SERVING".into()),

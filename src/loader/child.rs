@@ -58,7 +58,6 @@ impl Child {
         let (start, (waiter, first_line)) = (Instant::now(), bounded(1));
         let (mut child, stamp) =
             Self::spawn(loader, label, executable, Some(waiter), handshake::prepare)?;
-        loader.connector.warm_up();
         match child.handshake(&first_line, stop) {
             Ok(address) => {
                 child.handshake_time = Some(start.elapsed());

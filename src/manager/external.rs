@@ -190,7 +190,7 @@ impl Health<'_> {
             }
             // Long past the deadline, it was the host that stood still. So that asks again.
             _ => {
-                self.asked = Some((self.connection.health(None), Instant::now()));
+                self.asked = Some((self.connection.health(), Instant::now()));
                 self.due = after(limit);
             }
         }

@@ -52,10 +52,11 @@ impl Connection {
         self.call(codec::SET_CONFIG, &request, |_| Ok(()))
     }
 
-    /// go-plugin always says SERVING, so all that counts is that an answer comes.
-    pub(crate) fn health(&self, timeout: impl Into<Option<Duration>>) -> Pending<()> {
+    /// go-plugin always says SERVING, so all that counts is that an answer comes. The caller keeps
+    /// the deadline.
+    pub(crate) fn health(&self) -> Pending<()> {
         let request = health::HealthCheckRequest { service: "plugin".into(), ..Default::default() };
-        self.call_within(timeout.into(), codec::HEALTH, &request, |_| Ok(()))
+        self.call_within(None, codec::HEALTH, &request, |_| Ok(()))
     }
 
     /// Asks the process to exit. It stops serving inside the call, which therefore usually fails.

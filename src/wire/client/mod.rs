@@ -63,11 +63,6 @@ impl Connector {
         Self { schema_depth, ..self }
     }
 
-    /// Starts gRPC, which takes milliseconds that are best spent while a plugin starts too.
-    pub(crate) fn warm_up(&self) {
-        self.environment();
-    }
-
     fn environment(&self) -> Arc<Environment> {
         let start = || Arc::new(EnvBuilder::new().cq_count(1).name_prefix("hostler-rpc").build());
         self.environment.get_or_init(start).clone()
