@@ -82,10 +82,29 @@ fn definition() -> clap::Command {
     Common::add_config_flag(Cli::command())
 }
 
+/// The command line, with a second dash on the flags that Nomad's users write with one.
 fn arguments(given: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    #[cfg(feature = "tasks")]
-    let given = jobs::with_nomads_flags(given).into_iter();
-    given.collect()
+    const NOMADS: [&str; 8] = [
+        "-config",
+        "-data-dir",
+        "-detach",
+        "-json",
+        "-log-level",
+        "-plugin-dir",
+        "-var",
+        "-var-file",
+    ];
+    let mut args: Vec<_> = given.collect();
+    // `task exec` needs no `--`, and its command's flags are not ours.
+    let task = args.iter().position(|arg| arg == "task").unwrap_or(args.len());
+    let ours = task + args[task..].iter().take_while(|arg| *arg != "exec").count();
+    for arg in args[..ours].iter_mut().take_while(|arg| *arg != "--") {
+        let name = arg.as_encoded_bytes().split(|&byte| byte == b'=').next();
+        if NOMADS.iter().any(|flag| name == Some(flag.as_bytes())) {
+            *arg = ["-".as_ref(), arg.as_os_str()].into_iter().collect();
+        }
+    }
+    args
 }
 
 fn main() -> ExitCode {

@@ -46,7 +46,16 @@ fn every_command_has_help_and_examples_that_parse() {
 fn nomads_flags_get_a_second_dash_but_a_tasks_command_is_left_alone() {
     let after = |line: &str| crate::arguments(line.split(' ').map(Into::into)).join(" ".as_ref());
     assert_eq!(after("hostler run -var a=1 job -detach"), "hostler run --var a=1 job --detach");
-    for line in ["hostler task exec web terraform plan -var a=1", "hostler check a -- -var"] {
+    assert_eq!(
+        after("hostler agent -config=a -data-dir b"),
+        "hostler agent --config=a --data-dir b"
+    );
+    assert_eq!(after("hostler plugins exec -json"), "hostler plugins exec --json");
+    for line in [
+        "hostler task exec web terraform plan -var a=1",
+        "hostler task --data-dir state exec web terraform plan -var a=1",
+        "hostler check a -- -var",
+    ] {
         assert_eq!(after(line), line);
     }
 }

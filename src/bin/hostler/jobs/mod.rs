@@ -6,7 +6,6 @@ mod output;
 mod run;
 mod task;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use hostler::config::{AgentConfig, JobFile, JobVariables};
@@ -52,20 +51,6 @@ impl JobFlags {
             false => error.into(),
         })
     }
-}
-
-/// The command line, with a second dash on the flags that Nomad's users write with one.
-pub fn with_nomads_flags(args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let mut args: Vec<_> = args.into_iter().collect();
-    // `task exec` needs no `--`, and its command's flags are not ours.
-    let before_exec = args.windows(2).take_while(|pair| *pair != ["task", "exec"]).count() + 1;
-    for arg in args.iter_mut().take(before_exec).take_while(|arg| *arg != "--") {
-        let name = arg.as_encoded_bytes().split(|&byte| byte == b'=').next();
-        if matches!(name, Some(b"-var" | b"-var-file" | b"-detach")) {
-            *arg = ["-".as_ref(), arg.as_os_str()].into_iter().collect();
-        }
-    }
-    args
 }
 
 impl From<TaskError> for Failure {
