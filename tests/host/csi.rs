@@ -170,6 +170,27 @@ fn a_plugin_that_is_not_ready_may_fail_its_other_services() {
 }
 
 #[test]
+fn a_plugin_whose_backend_is_unavailable_is_unhealthy_and_not_restarted() {
+    let sandbox = Sandbox::new();
+    let fixture = sandbox.install(spec("disks", json!({})));
+    let host =
+        start(storage_host(&sandbox).csi_plugin(supervised("disks", CsiKind::Node, &fixture)));
+    let record = |node: &Node| node_record(node, "disks").unwrap();
+    for call in ["Probe", "NodeGetCapabilities"] {
+        let calls = json!({call: {"code": "UNAVAILABLE", "error": "no backend"}});
+        fixture.command(json!({"do": "calls", "calls": calls}));
+        let node = node_where(&host, "the error", |node| !record(node).healthy);
+        assert_eq!(
+            record(&node).health_description,
+            format!("the fingerprint failed: {call}: no backend")
+        );
+        fixture.command(json!({"do": "calls", "calls": {}}));
+        node_where(&host, "health", |node| record(node).healthy);
+    }
+    assert_eq!(fixture.journal().launches().len(), 1);
+}
+
+#[test]
 fn a_socket_that_is_missing_or_something_else_makes_a_record_with_the_cause() {
     let sandbox = Sandbox::new();
     let _silent = UnixListener::bind(sandbox.path("silent.sock")).unwrap();

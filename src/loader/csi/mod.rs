@@ -160,6 +160,11 @@ impl CsiLink {
             (self.socket, self.identity) = (socket, identity);
         }
         let client = &self.socket.client;
+        // A broken connection is UNAVAILABLE, and so is the answer of a plugin whose backend is down.
+        let is_out_of_reach = |error: &PluginError| match error.kind() {
+            ErrorKind::Unavailable => client.info().is_err(),
+            kind => kind == ErrorKind::Cancelled,
+        };
         let ready = client.is_ready();
         for record in &mut self.identity {
             let outcome = ready.clone().and_then(|ready| {
@@ -180,9 +185,7 @@ impl CsiLink {
             });
             (record.healthy, record.health_description) = match outcome {
                 Ok(ready) => (ready, if ready { "healthy" } else { "unhealthy" }.into()),
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Cancelled) =>
-                {
+                Err(error) if is_out_of_reach(&error) => {
                     return Err(Fault::call("the fingerprint")(error));
                 }
                 Err(error) => (false, format!("the fingerprint failed: {error}")),
