@@ -63,7 +63,10 @@ pub(super) fn from_grpc(error: grpcio::Error) -> PluginError {
         RpcStatusCode::UNIMPLEMENTED => of_kind(ErrorKind::NotSupported),
         // A caller that cancels reads no status, so this is a server that is going down.
         RpcStatusCode::UNAVAILABLE | RpcStatusCode::CANCELLED => of_kind(ErrorKind::Unavailable),
-        RpcStatusCode::DEADLINE_EXCEEDED if text.eq_ignore_ascii_case("deadline exceeded") => {
+        // The server's timer may fire first, and it then resets the stream.
+        RpcStatusCode::DEADLINE_EXCEEDED
+            if text.eq_ignore_ascii_case("deadline exceeded") || text.contains("RST_STREAM") =>
+        {
             PluginError::new(ErrorKind::TimedOut, "no answer within the deadline")
         }
         RpcStatusCode::DEADLINE_EXCEEDED => of_kind(ErrorKind::TimedOut),
@@ -122,6 +125,15 @@ mod tests {
                 assert_eq!((got.kind(), got.is_recoverable()), (kind, sent.is_recoverable()));
                 assert!(got.message().ends_with("why"), "{got}");
             }
+        }
+    }
+
+    #[test]
+    fn a_deadline_reads_the_same_whichever_side_sees_it_first() {
+        for text in ["Deadline Exceeded", "Received RST_STREAM with error code 8"] {
+            let status = RpcStatus::with_message(RpcStatusCode::DEADLINE_EXCEEDED, text.into());
+            let error = from_grpc(grpcio::Error::RpcFailure(status));
+            assert_eq!(error.message(), "no answer within the deadline");
         }
     }
 
