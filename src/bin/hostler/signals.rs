@@ -30,12 +30,13 @@ pub fn die_by(signal: i32) {
     let _ = signal_hook::low_level::emulate_default_handler(signal);
 }
 
-/// Whether this process was started with `signal` ignored, as `nohup` does with SIGHUP.
-fn is_ignored(signal: i32) -> bool {
+/// `signals` and SIGHUP, unless this process was started with that ignored, as under `nohup`.
+pub fn with_hangup(signals: &[i32]) -> Vec<i32> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
-        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    let ignored = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    let hangup = (ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP);
+    signals.iter().copied().chain(hangup).collect()
 }
 
 /// SIGINT, SIGTERM and SIGHUP, for a command that ends on any. Make one for the process.
@@ -47,9 +48,7 @@ pub struct Interrupts(pub Receiver<i32>);
 impl Interrupts {
     pub fn catch() -> Result<Self, Failure> {
         let (sender, receiver) = unbounded();
-        let signals =
-            if is_ignored(SIGHUP) { &[SIGINT, SIGTERM][..] } else { &[SIGINT, SIGTERM, SIGHUP] };
-        catch(signals, move |signal| {
+        catch(&with_hangup(&[SIGINT, SIGTERM]), move |signal| {
             if sender.send(signal).is_err() {
                 die_by(signal);
             }

@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, bounded, select, unbounded};
 use hostler::control::tasks::{Reply, Request, TaskView, Watch, watch};
 use hostler::control::{self, Connection};
 use hostler::task::{HostedTask, Job};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use super::output::{Printer, exit_code};
 use super::{JobFlags, agent, task};
@@ -127,14 +127,8 @@ fn alone(job: Job, common: &Common) -> Outcome {
 
 /// The signals that stop the tasks, which would otherwise outlive this process.
 fn catch() -> Result<Interrupts, Failure> {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
-    let mut wanted = vec![SIGINT, SIGTERM, SIGQUIT];
-    // Under nohup it is to run on.
-    wanted.extend(Some(SIGHUP).filter(|signal| ignored >> (signal - 1) & 1 == 0));
     let (sender, receiver) = unbounded();
-    signals::catch(&wanted, move |signal| {
+    signals::catch(&signals::with_hangup(&[SIGINT, SIGTERM, SIGQUIT]), move |signal| {
         let _ = sender.send(signal);
     })?;
     Ok(Interrupts(receiver))
