@@ -17,7 +17,7 @@ use crate::store::{Record, StoreError};
 use crate::sys::process::{Process, Stat};
 use crate::sys::thread::lock;
 use crate::sys::watcher::Watch;
-use crate::sys::{socket, spawn};
+use crate::sys::{exec, socket, spawn};
 use crate::wire::client::{Connection, Pending, Printed, Received, Stream};
 use crate::wire::driver::RemoteDriver;
 use crate::wire::handshake::{self, Address};
@@ -320,6 +320,7 @@ fn run(loader: &Loader, mut command: Command, dir: &LaunchDir) -> Result<Process
     }
     let path = Path::new(command.get_program()).to_owned();
     let cannot = |source| Fault::Spawn { path: path.clone(), source };
+    exec::without_shell(&mut command).map_err(cannot)?;
     let start = Instant::now();
     let mut child = loop {
         match command.spawn() {

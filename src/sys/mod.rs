@@ -1,5 +1,7 @@
 //! Linux: processes, files and facts about the machine.
 
+#[cfg(feature = "host")]
+pub(crate) mod exec;
 pub(crate) mod files;
 #[cfg(feature = "host")]
 pub(crate) mod machine;

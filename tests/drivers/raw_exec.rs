@@ -45,6 +45,16 @@ fn a_script_in_local_runs_whatever_its_mode() {
 }
 
 #[test]
+fn a_file_that_is_no_program_is_not_given_to_a_shell() {
+    for driver in [Builtin::raw_exec(), Builtin::exec()] {
+        let mut task = driver.task(json!({"command": "run.sh"}));
+        fs::write(task.config.task_dir().join("local/run.sh"), "exit 0\n").unwrap();
+        let refusal = driver.refusal(&mut task);
+        assert!(refusal.contains("Exec format error") && refusal.contains("#!"), "{refusal}");
+    }
+}
+
+#[test]
 fn a_task_inherits_no_descriptor_or_signal_state() {
     for driver in [Builtin::raw_exec(), Builtin::exec()] {
         let mut task = driver.task(shell("ls /proc/$$/fd; true"));

@@ -126,8 +126,11 @@ fn each_broken_plugin_fails_alone_with_its_cause_and_leaves_nothing() {
     sandbox.install(Spec::device("needy").schema(one_field(true)));
     sandbox.install(Spec::device("mute").call("PluginInfo", json!({"ignore": true})));
     sandbox.script("chatty", "head -c 100000 /dev/zero | tr '\\0' x");
-    fs::set_permissions(sandbox.write("plugins/text", "\0"), Permissions::from_mode(0o755))
-        .unwrap();
+    let mut foreign = fs::read("/bin/true").unwrap();
+    foreign[18..20].fill(0); // The machine, in its ELF header.
+    for (name, bytes) in [("plugins/text", b"exit 0\n".to_vec()), ("plugins/foreign", foreign)] {
+        fs::set_permissions(sandbox.write(name, bytes), Permissions::from_mode(0o755)).unwrap();
+    }
     sandbox.install(Spec::device("sound"));
     let mut timing = timing();
     (timing.backoff_initial, timing.backoff_max) = (timing.first_batch, timing.first_batch);
@@ -141,7 +144,10 @@ fn each_broken_plugin_fails_alone_with_its_cause_and_leaves_nothing() {
     assert_contains(error("needy"), &["needy", "socket"]);
     assert_contains(error("mute"), &["neither driver nor device"]);
     assert_contains(error("chatty"), &["over 4096 bytes"]);
-    assert_eq!(first.failed.len(), cases.len() + 4);
+    for name in ["text", "foreign"] {
+        assert_contains(error(name), &["Exec format error", "use a build for this machine"]);
+    }
+    assert_eq!(first.failed.len(), cases.len() + 5);
     assert_eq!(first.node.devices()[0].id(), "fixture/gadget/sound");
     assert_eq!(status(&first.node, "needy").state, PluginState::Failed);
     crate::support::wait_until("only the sound plugin's process and socket are left", || {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::plugin::{Cancel, ErrorKind, PluginError};
+use crate::sys::exec::without_shell;
 use crate::sys::files::{is_executable, on_path};
 use crate::sys::process::Process;
 use crate::sys::spawn::{detach, tie_to_this_thread};
@@ -83,7 +84,8 @@ impl Tool {
         let mut command = Command::new(&self.0);
         command.args(args).current_dir(call.dir).stdin(Stdio::from(stdin));
         command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let spawned = tie_to_this_thread(detach(&mut command)).spawn();
+        let spawned =
+            without_shell(tie_to_this_thread(detach(&mut command))).and_then(Command::spawn);
         let mut child = spawned.doing(format_args!("run {:?} in {:?}", self.0, call.dir))?;
         let began = Instant::now();
         let ended = Process::of_child(child.id()).map(|process| {

@@ -7,9 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
@@ -22,6 +20,7 @@ use super::cgroup::Cgroup;
 use super::privileges::{Privileges, User};
 use super::root::Root;
 use super::{Doing, fork, message, signal};
+use crate::sys::exec::{Exec, NOT_A_PROGRAM};
 use crate::sys::files;
 
 /// Searched after the task's own `PATH`.
@@ -154,7 +153,13 @@ impl Launch {
         // With no parent, nothing would read its output or learn of its end. A change of user
         // clears this, so it comes after.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        let error = Command::new(&program).args(arguments).env_clear().envs(&self.env).exec();
+        let argv = [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref));
+        let error = match Exec::new(argv, &self.env).map(|exec| exec.run()) {
+            Ok(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                io::Error::other(format!("{error}: {NOT_A_PROGRAM}"))
+            }
+            Ok(error) | Err(error) => error,
+        };
         Err(error).doing(format_args!("run {program:?}"))
     }
 

@@ -18,6 +18,8 @@ use super::super::settings::AuthSources;
 use super::reference::{DEFAULT_REGISTRY, canonical};
 use crate::model::shorten;
 use crate::plugin::{Cancel, PluginError};
+use crate::sys::exec::without_shell;
+use crate::sys::files::on_path;
 use crate::sys::process::Process;
 use crate::sys::spawn::detach;
 
@@ -152,10 +154,11 @@ fn ask(program: &str, registry: &str, cancel: &Cancel) -> io::Result<Result<Stri
     let (mut input, output, errors) = (file()?, file()?, file()?);
     input.write_all(registry.as_bytes())?;
     input.rewind()?;
-    let mut command = Command::new(program);
+    let missing = || io::Error::new(io::ErrorKind::NotFound, "it was not found on PATH");
+    let mut command = Command::new(on_path(program).ok_or_else(missing)?);
     command.arg("get").stdin(Stdio::from(input));
-    let mut child =
-        detach(command.stdout(output.try_clone()?).stderr(errors.try_clone()?)).spawn()?;
+    command.stdout(output.try_clone()?).stderr(errors.try_clone()?);
+    let mut child = without_shell(detach(&mut command))?.spawn()?;
     let (process, deadline) = (Process::of_child(child.id())?, Instant::now() + HELPER_TIME);
     while !process.wait(Duration::from_millis(100)) {
         let printed = output.metadata()?.len() + errors.metadata()?.len();
