@@ -28,6 +28,12 @@ _start: xor %ax, %ax
         out %ax, %dx
         mov $script, %si
 
+        # The BIOS holds back the end of its own last line until its next tick.
+        mov BIOS_TICKS, %al
+1:      hlt
+        cmp BIOS_TICKS, %al
+        je 1b
+
 next:   lodsb
         cmp $1, %al
         jb halt
