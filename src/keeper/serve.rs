@@ -93,7 +93,8 @@ impl Server {
         let _ = std::fs::remove_file(&socket);
         let listener = UnixListener::bind(socket).doing(format_args!("listen in {path:?}"))?;
         listener.set_nonblocking(true)?;
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
+            .doing("become a subreaper (PR_SET_CHILD_SUBREAPER)")?;
         let caught =
             [Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::PIPE, Signal::XFSZ];
         let signals = Signals::catch(&caught)?;
