@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
@@ -15,7 +15,7 @@ use super::protocol::{Call, Home, Refusal, Request, RunState};
 use super::{LogLimits, fifo_paths};
 use crate::model::ProcessId;
 use crate::sys::process::Process;
-use crate::sys::spawn::detach;
+use crate::sys::spawn;
 use crate::sys::task::{Doing, message};
 
 const EXECUTABLE: &str = "hostler-keeper";
@@ -83,9 +83,10 @@ impl Keeper {
             .arg(std::path::absolute(&self.home.alloc_dir)?)
             .arg(&self.home.task)
             .current_dir("/");
-        command.env_clear().envs(env::var_os("LD_LIBRARY_PATH").map(|it| ("LD_LIBRARY_PATH", it)));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let inherited = env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH");
         // It forks, so that it is nobody's to reap, and closes its standard error once it listens.
-        let output = detach(&mut command).stdin(Stdio::null()).stdout(Stdio::null()).output();
+        let output = spawn::start(command, inherited).and_then(Child::wait_with_output);
         let output = output.doing(format_args!("run {executable:?}"))?;
         if output.status.success() && output.stderr.is_empty() {
             return Ok(());

@@ -1,6 +1,5 @@
 //! A plugin's process: launched or reattached, watched, and stopped.
 
-use std::io;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -17,7 +16,7 @@ use crate::store::{Record, StoreError};
 use crate::sys::process::{Process, Stat};
 use crate::sys::thread::lock;
 use crate::sys::watcher::Watch;
-use crate::sys::{exec, socket, spawn};
+use crate::sys::{socket, spawn};
 use crate::wire::client::{Connection, Pending, Printed, Received, Stream};
 use crate::wire::driver::RemoteDriver;
 use crate::wire::handshake::{self, Address};
@@ -313,27 +312,14 @@ fn run(loader: &Loader, mut command: Command, dir: &LaunchDir) -> Result<Process
     let [stdout, stderr, signature] =
         dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
     command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    spawn::sign(spawn::detach(&mut command), signature);
+    spawn::sign(&mut command, signature);
     if !loader.durable {
         // No later host could find it. The instance thread outlives its plugin.
         spawn::tie_to_this_thread(&mut command);
     }
     let path = Path::new(command.get_program()).to_owned();
     let cannot = |source| Fault::Spawn { path: path.clone(), source };
-    exec::without_shell(&mut command).map_err(cannot)?;
-    let start = Instant::now();
-    let mut child = loop {
-        match command.spawn() {
-            // A file that was just written stays busy while any fork of its writer has yet to exec.
-            Err(error)
-                if error.kind() == io::ErrorKind::ExecutableFileBusy
-                    && start.elapsed() < Duration::from_secs(1) =>
-            {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            spawned => break spawned.map_err(cannot)?,
-        }
-    };
+    let mut child = spawn::start(command, std::env::vars_os()).map_err(cannot)?;
     Process::of_child(child.id()).map_err(|cause| {
         let _ = child.kill().and_then(|()| child.wait());
         cannot(cause)

@@ -72,7 +72,6 @@ pub(crate) enum Fault {
 fn spawn_fix(cause: &io::Error) -> String {
     let fix = match cause.raw_os_error() {
         Some(libc::EACCES) => "make it executable for this user, or move it off a noexec mount",
-        Some(libc::ENOEXEC) => crate::sys::exec::NOT_A_PROGRAM,
         Some(libc::ENOENT) => "restore it, or the interpreter that it names",
         Some(libc::EMFILE) => "raise the limit on open files, of which a plugin takes four",
         _ => return String::new(),

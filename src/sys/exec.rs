@@ -3,15 +3,17 @@
 //! `std` ends in `execvp`, which hands any file that the kernel refuses to `/bin/sh`. A build for
 //! another machine then fails with a syntax error, and a text file with an execute bit runs.
 
-use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, c_char};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-/// What to do about `ENOEXEC`.
-pub(crate) const NOT_A_PROGRAM: &str = "use a build for this machine, or begin a script with #!";
+/// Adds the fix to the error for a file that the kernel refuses. It allocates.
+pub(crate) fn explained(error: io::Error) -> io::Error {
+    if error.raw_os_error() != Some(libc::ENOEXEC) {
+        return error;
+    }
+    io::Error::other(format!("{error}: use a build for this machine, or begin a script with #!"))
+}
 
 /// A program's arguments and environment, in the form that `execve` takes.
 pub(crate) struct Exec {
@@ -58,43 +60,5 @@ impl Strings {
         let owned = strings.map(CString::new).collect::<Result<Vec<_>, _>>()?;
         let pointers = owned.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
         Ok(Self { owned, pointers })
-    }
-}
-
-/// Makes `command` run its file with no shell to fall back on. Call it last: it fixes the arguments
-/// and the environment, and no later `pre_exec` runs.
-///
-/// The program must be a path. `env_clear` is not seen, since `std` does not tell of it.
-pub(crate) fn without_shell(command: &mut Command) -> io::Result<&mut Command> {
-    let mut env: BTreeMap<_, _> = std::env::vars_os().collect();
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => env.insert(name.to_owned(), value.to_owned()),
-            None => env.remove(name),
-        };
-    }
-    let exec = Exec::new(std::iter::once(command.get_program()).chain(command.get_args()), env)?;
-    // SAFETY: between fork and exec the closure makes one system call: no allocation, no lock.
-    Ok(unsafe { command.pre_exec(move || Err(exec.run())) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn arguments_and_changes_to_the_environment_arrive() {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"echo "$0|$1|$ADDED|${HOME-none}|$PATH""#, "a b", ""]);
-        command.env("ADDED", "x=y").env_remove("HOME");
-        let inherited = std::env::var("PATH").unwrap();
-        let output = without_shell(&mut command).unwrap().output().unwrap();
-        assert_eq!(output.stdout, format!("a b||x=y|none|{inherited}\n").as_bytes());
-    }
-
-    #[test]
-    fn a_nul_is_refused() {
-        let refusal = without_shell(Command::new("/bin/true").env("A", "\0")).unwrap_err();
-        assert_eq!(refusal.kind(), io::ErrorKind::InvalidInput);
     }
 }

@@ -1,25 +1,59 @@
 //! Starts a child that owes nothing to the state of the thread that started it.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Signal, getpid, getppid, getrlimit};
 
-/// Makes `command` start in a session of its own, away from the terminal's signals, holding no
-/// descriptor but its standard three, and not speaking for us to systemd.
-pub(crate) fn detach(command: &mut Command) -> &mut Command {
+use super::exec::{Exec, explained};
+
+/// A file that was just written stays busy while any fork of its writer has yet to exec.
+const BUSY_TIME: Duration = Duration::from_secs(1);
+
+/// Runs `command`, whose program is a path, with no shell to fall back on. The child has a session
+/// of its own, away from the terminal's signals, holds no descriptor but its standard three, and
+/// does not speak for us to systemd.
+///
+/// Its environment is `inherited` with the changes that `command` makes. `env_clear` has no effect,
+/// since `std` does not tell of it.
+pub(crate) fn start(
+    mut command: Command,
+    inherited: impl IntoIterator<Item = (OsString, OsString)>,
+) -> io::Result<Child> {
+    let mut env: BTreeMap<_, _> = inherited.into_iter().collect();
+    for (name, value) in command.env_remove("NOTIFY_SOCKET").get_envs() {
+        match value {
+            Some(value) => env.insert(name.to_owned(), value.to_owned()),
+            None => env.remove(name),
+        };
+    }
+    let exec = Exec::new(std::iter::once(command.get_program()).chain(command.get_args()), env)?;
     let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20) as i32;
-    command.env_remove("NOTIFY_SOCKET");
     // SAFETY: between fork and exec the closure makes only system calls: no allocation, no lock.
     unsafe {
         command.pre_exec(move || {
             rustix::process::setsid()?;
             close_on_exec_above_stderr(most);
-            Ok(())
+            Err(exec.run())
         })
+    };
+    let began = Instant::now();
+    loop {
+        match command.spawn() {
+            Err(error)
+                if error.kind() == io::ErrorKind::ExecutableFileBusy
+                    && began.elapsed() < BUSY_TIME =>
+            {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            spawned => return spawned.map_err(explained),
+        }
     }
 }
 
@@ -75,5 +109,29 @@ pub(crate) fn tie_to_this_thread(command: &mut Command) -> &mut Command {
                 Err(io::Error::from_raw_os_error(libc::ESRCH))
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Stdio;
+
+    use super::*;
+
+    #[test]
+    fn arguments_and_changes_to_the_environment_arrive() {
+        let mut command = Command::new("/bin/sh");
+        let script = r#"echo "$0|$1|$ADDED|$KEPT|${GONE-}${NOTIFY_SOCKET-}${HOME-}""#;
+        command.args(["-c", script, "a b", ""]).stdout(Stdio::piped());
+        command.env("ADDED", "x=y").env_remove("GONE");
+        let inherited = ["KEPT", "GONE", "NOTIFY_SOCKET"].map(|name| (name.into(), "it".into()));
+        let output = start(command, inherited).unwrap().wait_with_output().unwrap();
+        assert_eq!(output.stdout, b"a b||x=y|it|\n");
+    }
+
+    #[test]
+    fn a_nul_is_refused() {
+        let refusal = start(Command::new("/bin/true"), [("A".into(), "\0".into())]).unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::InvalidInput);
     }
 }

@@ -21,9 +21,12 @@ fn run_pulls_with_a_helpers_credentials_and_shows_it() {
     let answer = format!(r#"{{"Username": "{USER}", "Secret": "{PASSWORD}"}}"#);
     let helper = format!("[ \"$1 $(cat)\" = 'get {}' ] && echo '{answer}'", registry.address);
     helpers.script("docker-credential-test", &helper);
-    sandbox.config(
-        r#"plugin "docker" { config { auth { helper = "test" } gc { image_delay = "0s" } } }"#,
-    );
+    helpers.script("docker-credential-empty", "echo credentials not found in keychain; exit 1");
+    let file = helpers.write("config.json", r#"{"credsStore": "empty"}"#);
+    let auth = format!("auth {{ config = {file:?}, helper = \"test\" }}");
+    sandbox.config(&format!(
+        r#"plugin "docker" {{ config {{ {auth} gc {{ image_delay = "0s" }} }} }}"#
+    ));
     sandbox.write("job.hcl", job("docker", &image.name, "echo $NOMAD_TASK_NAME; exit 3", ""));
     let output = hostler(&sandbox, &["run", "job.hcl"])
         .env("PATH", format!("{}:/usr/bin:/bin", helpers.plugin_dir().display()))

@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::builtin::{Builtin, shell};
 use crate::lifecycle;
+use crate::support::{Sandbox, process};
 
 const NOBODY: u32 = 65534;
 
@@ -35,7 +36,7 @@ fn without_root_only_raw_exec_runs() {
     // The build directory may be closed to other users.
     let dir = tempfile::tempdir().unwrap();
     let keeper = dir.path().join("hostler-keeper");
-    crate::support::process::run(
+    process::run(
         std::process::Command::new("cp").arg(env!("CARGO_BIN_EXE_hostler-keeper")).arg(&keeper),
     );
     std::os::unix::fs::chown(&dir, Some(NOBODY), None).unwrap();
@@ -55,6 +56,17 @@ fn without_root_only_raw_exec_runs() {
         assert!(report.health == DriverHealth::Undetected && report.description.contains("root"));
         assert!(exec.refusal(&mut exec.task(shell("true"))).contains("cannot be isolated"));
     });
+}
+
+#[test]
+fn a_keeper_that_is_no_program_is_not_given_to_a_shell() {
+    let sandbox = Sandbox::new();
+    let (text, keeper) = (sandbox.write("text", "exit 7\n"), sandbox.path("hostler-keeper"));
+    process::run(std::process::Command::new("install").arg(text).arg(&keeper));
+    let raw = Builtin::with_keeper("raw_exec", json!({"enabled": true}), Some(keeper));
+    let refusal = raw.refusal(&mut raw.task(shell("true")));
+    assert!(refusal.contains("hostler-keeper\": Exec format error"), "{refusal}");
+    assert!(refusal.contains("use a build for this machine"), "{refusal}");
 }
 
 #[test]
@@ -94,8 +106,7 @@ fn a_root_that_nomad_has_filled_gets_nothing_more() {
         let mut task = exec.task(shell("echo /etc/* /usr/*; [ -w /bin/sh ] || echo read-only"));
         task.config.user = "root".into();
         let root = task.config.task_dir();
-        let libraries =
-            crate::support::process::run(std::process::Command::new("ldd").arg("/bin/sh"));
+        let libraries = process::run(std::process::Command::new("ldd").arg("/bin/sh"));
         for file in libraries
             .split_whitespace()
             .filter(|word| word.starts_with('/'))

@@ -1,4 +1,4 @@
-//! What the drivers share that work through a program of the host: `java`, `qemu` and `rkt`.
+//! What the drivers share that work through a program of the host, such as `java` or `rkt`.
 
 mod ports;
 mod tool;

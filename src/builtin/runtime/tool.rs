@@ -2,23 +2,23 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Seek, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::plugin::{Cancel, ErrorKind, PluginError};
-use crate::sys::exec::without_shell;
 use crate::sys::files::{is_executable, on_path};
 use crate::sys::process::Process;
-use crate::sys::spawn::{detach, tie_to_this_thread};
+use crate::sys::spawn;
 use crate::sys::task::Doing;
 
-/// The most that a program can print on each stream. After that its writes fail.
-const MAX_OUTPUT: u64 = 16 << 20;
+/// The most that a program can print on each stream. After that it is killed.
+const MAX_OUTPUT: usize = 16 << 20;
 /// How much of a failed program's last words an error quotes.
 const MAX_QUOTE: usize = 1000;
 const CANCEL_PERIOD: Duration = Duration::from_millis(50);
@@ -47,6 +47,13 @@ impl<'a> Call<'a> {
     }
 }
 
+/// How a [`Tool`] has ended, and what it printed.
+pub(crate) struct Output {
+    pub(crate) status: ExitStatus,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
 impl Tool {
     pub(crate) fn at(path: &Path) -> Self {
         Self(path.into())
@@ -70,72 +77,101 @@ impl Tool {
         [self.0.to_string_lossy().into_owned()].into_iter().chain(args).collect()
     }
 
-    /// Runs it, and gives its standard output if it succeeds. It does not outlive the call.
+    /// Runs it, and gives its standard output if it succeeds.
     pub(crate) fn run(
         &self,
         args: &[impl AsRef<OsStr>],
         call: &Call,
     ) -> Result<String, PluginError> {
-        let Call { what, timeout, cancel, .. } = call;
-        let (mut stdin, stdout) = (memory_file()?, sink()?);
-        let stderr = if call.merge_output { stdout.try_clone()? } else { sink()? };
+        let Output { status, stdout, stderr } = self.output(args, call)?;
+        if status.success() {
+            return Ok(stdout);
+        }
+        let text = if call.merge_output { stdout.trim() } else { stderr.trim() };
+        let last = &text[text.floor_char_boundary(text.len().saturating_sub(MAX_QUOTE))..];
+        let last = last.split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(PluginError::other(format!("{} failed ({status}): {last}", call.what)))
+    }
+
+    /// Runs it to its end, be that a failure. It does not outlive the call.
+    pub(crate) fn output(
+        &self,
+        args: &[impl AsRef<OsStr>],
+        call: &Call,
+    ) -> Result<Output, PluginError> {
+        // A file, unlike a pipe, takes all the input before the program reads any.
+        let mut stdin = File::from(memfd_create("tool", MemfdFlags::CLOEXEC).doing("make a file")?);
         stdin.write_all(call.stdin)?;
         stdin.rewind()?;
+        let mut streams = [Stream::new()?, Stream::new()?];
         let mut command = Command::new(&self.0);
-        command.args(args).current_dir(call.dir).stdin(Stdio::from(stdin));
-        command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let spawned =
-            without_shell(tie_to_this_thread(detach(&mut command))).and_then(Command::spawn);
+        command.args(args).current_dir(call.dir).stdin(stdin);
+        command.stdout(streams[0].writer.try_clone()?);
+        command.stderr(streams[usize::from(!call.merge_output)].writer.try_clone()?);
+        spawn::tie_to_this_thread(&mut command);
+        let spawned = spawn::start(command, std::env::vars_os());
         let mut child = spawned.doing(format_args!("run {:?} in {:?}", self.0, call.dir))?;
-        let began = Instant::now();
         let ended = Process::of_child(child.id()).map(|process| {
-            while !process.wait(CANCEL_PERIOD)
-                && !cancel.is_cancelled()
-                && began.elapsed() < *timeout
-            {}
-            let ended = process.has_exited();
+            let ended = follow(&process, &mut streams, call);
             process.kill_group();
             ended
         });
         child.kill()?;
         let status = child.wait()?;
-        match ended? {
-            true if status.success() => Ok(printed(stdout)?),
-            true => {
-                let text = printed(stderr)?;
-                let text = text.trim();
-                let last = &text[text.floor_char_boundary(text.len().saturating_sub(MAX_QUOTE))..];
-                let last = last.split_whitespace().collect::<Vec<_>>().join(" ");
-                Err(PluginError::other(format!("{what} failed ({status}): {last}")))
-            }
-            false if cancel.is_cancelled() => {
-                Err(PluginError::new(ErrorKind::Cancelled, format!("{what} was cancelled")))
-            }
-            false => {
-                let message = format!("{what} did not end within {timeout:?}, and was killed");
-                Err(PluginError::new(ErrorKind::TimedOut, message))
-            }
+        ended??;
+        let [stdout, stderr] = streams.map(|it| String::from_utf8_lossy(&it.bytes).into_owned());
+        Ok(Output { status, stdout, stderr })
+    }
+}
+
+/// Reads what `process` prints until it exits. Its children may hold the pipes for longer.
+fn follow(process: &Process, streams: &mut [Stream; 2], call: &Call) -> Result<(), PluginError> {
+    let (Call { what, timeout, cancel, .. }, began) = (call, Instant::now());
+    loop {
+        let fds = streams.iter().map(|stream| stream.reader.as_fd()).chain(process.pidfd());
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // It fails only when interrupted.
+        let _ = poll(&mut fds, Timespec::try_from(CANCEL_PERIOD).ok().as_ref());
+        // Before the reads, which then find all that it wrote.
+        let exited = process.has_exited();
+        streams.iter_mut().try_for_each(Stream::read)?;
+        if streams.iter().any(|stream| stream.bytes.len() > MAX_OUTPUT) {
+            let message = format!("{what} printed over {MAX_OUTPUT} bytes, and was killed");
+            return Err(PluginError::other(message));
+        } else if exited {
+            return Ok(());
+        } else if cancel.is_cancelled() {
+            return Err(PluginError::new(ErrorKind::Cancelled, format!("{what} was cancelled")));
+        } else if began.elapsed() >= *timeout {
+            let message = format!("{what} did not end within {timeout:?}, and was killed");
+            return Err(PluginError::new(ErrorKind::TimedOut, message));
         }
     }
 }
 
-fn memory_file() -> io::Result<File> {
-    Ok(memfd_create("tool", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
+/// One of a program's outputs. It is a pipe, since a script's `> /dev/stderr` would empty a file.
+struct Stream {
+    reader: io::PipeReader,
+    /// Held, since a pipe with no writer is always ready to be read.
+    writer: io::PipeWriter,
+    bytes: Vec<u8>,
 }
 
-/// Takes output with no thread to read it. It is sparse, so it costs only what is written.
-fn sink() -> io::Result<File> {
-    let file = memory_file()?;
-    file.set_len(MAX_OUTPUT)?;
-    fcntl_add_seals(&file, SealFlags::GROW | SealFlags::SHRINK)?;
-    Ok(file)
-}
+impl Stream {
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        Ok(Self { reader, writer, bytes: Vec::new() })
+    }
 
-/// The child shared the file's offset, which therefore says how much it wrote.
-fn printed(mut sink: File) -> io::Result<String> {
-    let mut bytes = vec![0; sink.stream_position()?.min(MAX_OUTPUT) as usize];
-    sink.read_exact_at(&mut bytes, 0)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    /// Takes what has come, up to one byte over the limit.
+    fn read(&mut self) -> io::Result<()> {
+        let room = MAX_OUTPUT + 1 - self.bytes.len();
+        match (&self.reader).take(room as u64).read_to_end(&mut self.bytes) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -153,6 +189,18 @@ mod tests {
     }
 
     #[test]
+    fn a_script_may_open_its_streams_by_name() {
+        let script = "set -e; echo a; echo b > /dev/stderr; echo c >> /dev/stdout";
+        let merged = Call { merge_output: true, ..Call::new("it") };
+        assert_eq!(sh(script, merged).unwrap(), "a\nb\nc\n");
+    }
+
+    #[test]
+    fn a_child_that_holds_the_output_is_not_waited_for() {
+        assert_eq!(sh("sleep 1000 & echo done", Call::new("it")).unwrap(), "done\n");
+    }
+
+    #[test]
     fn a_failure_quotes_the_last_words() {
         let error = sh("seq 100000 >&2; echo the cause >&2; exit 3", Call::new("it")).unwrap_err();
         let message = error.message();
@@ -162,7 +210,8 @@ mod tests {
 
     #[test]
     fn a_program_that_floods_hangs_or_is_cancelled_ends() {
-        assert!(sh("yes", Call::new("it")).unwrap_err().message().starts_with("it failed"));
+        let flood = sh("yes", Call::new("it")).unwrap_err();
+        assert_eq!(flood.message(), "it printed over 16777216 bytes, and was killed");
         let brief = Call { timeout: Duration::from_millis(1), ..Call::new("it") };
         assert_eq!(sh("sleep 1000", brief).unwrap_err().kind(), ErrorKind::TimedOut);
         let (_, cancel) = Cancel::new();

@@ -20,7 +20,7 @@ use super::cgroup::Cgroup;
 use super::privileges::{Privileges, User};
 use super::root::Root;
 use super::{Doing, fork, message, signal};
-use crate::sys::exec::{Exec, NOT_A_PROGRAM};
+use crate::sys::exec::{Exec, explained};
 use crate::sys::files;
 
 /// Searched after the task's own `PATH`.
@@ -154,13 +154,8 @@ impl Launch {
         // clears this, so it comes after.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         let argv = [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref));
-        let error = match Exec::new(argv, &self.env).map(|exec| exec.run()) {
-            Ok(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                io::Error::other(format!("{error}: {NOT_A_PROGRAM}"))
-            }
-            Ok(error) | Err(error) => error,
-        };
-        Err(error).doing(format_args!("run {program:?}"))
+        let (Ok(error) | Err(error)) = Exec::new(argv, &self.env).map(|exec| exec.run());
+        Err(explained(error)).doing(format_args!("run {program:?}"))
     }
 
     fn find(&self, name: &str, prefer_local: bool) -> io::Result<PathBuf> {

@@ -1,30 +1,20 @@
 //! Finds the credentials for a registry: in the task, in Docker's config file, or from a helper.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::super::options::Login;
 use super::super::read_json;
 use super::super::settings::AuthSources;
 use super::reference::{DEFAULT_REGISTRY, canonical};
+use crate::builtin::runtime::{Call, Tool};
 use crate::model::shorten;
 use crate::plugin::{Cancel, PluginError};
-use crate::sys::exec::without_shell;
-use crate::sys::files::on_path;
-use crate::sys::process::Process;
-use crate::sys::spawn::detach;
 
-const HELPER_TIME: Duration = Duration::from_secs(60);
-const MAX_HELPER_BYTES: u64 = 1 << 20;
 /// The key under which `docker login` files the default registry.
 const DEFAULT_REGISTRY_KEY: &str = "https://index.docker.io/v1/";
 
@@ -127,13 +117,17 @@ impl Credentials {
             PluginError::other(format!("{program:?} gave no credentials for {registry}: {why}"))
         };
         let key = if registry == DEFAULT_REGISTRY { DEFAULT_REGISTRY_KEY } else { registry };
-        let said = ask(&program, key, cancel).map_err(|cause| failed(&cause.to_string()))?;
-        let Answer { username, secret } = match said {
-            // Its output is not quoted, since it may hold the secret.
-            Ok(said) => serde_json::from_str(&said).map_err(|_| failed("it did not print JSON"))?,
-            Err(said) if said.contains("credentials not found") => return Ok(None),
-            Err(said) => return Err(failed(&shorten(said.trim(), 400))),
-        };
+        let call = Call { stdin: key.as_bytes(), cancel: cancel.clone(), ..Call::new("it") };
+        let output = Tool::find(&program).and_then(|helper| helper.output(&["get"], &call));
+        let output = output.map_err(|cause| failed(&cause.to_string()))?;
+        if !output.status.success() {
+            let said = format!("{}: {}{}", output.status, output.stdout, output.stderr);
+            let has_none = said.contains("credentials not found");
+            return if has_none { Ok(None) } else { Err(failed(&shorten(said.trim(), 400))) };
+        }
+        // Its output is not quoted, since it may hold the secret.
+        let Answer { username, secret } =
+            serde_json::from_str(&output.stdout).map_err(|_| failed("it did not print JSON"))?;
         Ok(match username.as_str() {
             "<token>" => Self { identitytoken: secret, ..Self::default() },
             _ => Self { username, password: secret, ..Self::default() },
@@ -145,41 +139,6 @@ impl Credentials {
 fn entry<'a, T>(entries: &'a BTreeMap<String, T>, registry: &str) -> Option<&'a T> {
     let by_url = || entries.iter().find(|(key, _)| canonical(key) == registry);
     entries.get(registry).or_else(|| Some(by_url()?.1))
-}
-
-/// Runs a helper, and gives its output if it succeeded and its complaint if not.
-fn ask(program: &str, registry: &str, cancel: &Cancel) -> io::Result<Result<String, String>> {
-    // Files, unlike pipes, cannot stall either side.
-    let file = || memfd_create("credentials", MemfdFlags::CLOEXEC).map(File::from);
-    let (mut input, output, errors) = (file()?, file()?, file()?);
-    input.write_all(registry.as_bytes())?;
-    input.rewind()?;
-    let missing = || io::Error::new(io::ErrorKind::NotFound, "it was not found on PATH");
-    let mut command = Command::new(on_path(program).ok_or_else(missing)?);
-    command.arg("get").stdin(Stdio::from(input));
-    command.stdout(output.try_clone()?).stderr(errors.try_clone()?);
-    let mut child = without_shell(detach(&mut command))?.spawn()?;
-    let (process, deadline) = (Process::of_child(child.id())?, Instant::now() + HELPER_TIME);
-    while !process.wait(Duration::from_millis(100)) {
-        let printed = output.metadata()?.len() + errors.metadata()?.len();
-        if cancel.is_cancelled() || Instant::now() > deadline || printed > MAX_HELPER_BYTES {
-            process.kill_group();
-            child.wait()?;
-            return Err(io::Error::other("it took too long, or printed too much"));
-        }
-    }
-    let text = |mut file: File| -> io::Result<String> {
-        let mut bytes = Vec::new();
-        file.rewind()?;
-        file.take(MAX_HELPER_BYTES).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into())
-    };
-    let (status, output) = (child.wait()?, text(output)?);
-    Ok(if status.success() {
-        Ok(output)
-    } else {
-        Err(format!("{status}: {output}{}", text(errors)?))
-    })
 }
 
 #[cfg(test)]

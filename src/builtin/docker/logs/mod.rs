@@ -22,7 +22,8 @@ use crate::keeper::find_executable;
 use crate::model::TaskConfig;
 use crate::plugin::Cancel;
 use crate::sys::files::{private_dir, private_file};
-use crate::sys::spawn::detach;
+use crate::sys::spawn;
+use crate::sys::task::Doing;
 
 /// The first argument that makes `hostler-keeper` a copier.
 const FLAG: &str = "--docker-logs";
@@ -92,11 +93,12 @@ impl Logs {
 
     /// The lock goes to the copier with the file, so there is no moment for a second to start.
     fn launch(&self, arguments: &[PathBuf], locked: File) -> io::Result<()> {
-        let mut command =
-            Command::new(std::path::absolute(find_executable(self.keeper.as_deref())?)?);
+        let executable = find_executable(self.keeper.as_deref())?;
+        let mut command = Command::new(&executable);
         command.arg(FLAG).args(arguments).current_dir("/");
         command.stdin(locked).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child = detach(&mut command).spawn()?;
+        let mut child =
+            spawn::start(command, std::env::vars_os()).doing(format_args!("run {executable:?}"))?;
         // It forks at once, so that nobody here has to reap it later.
         let status = child.wait()?;
         if status.success() {
