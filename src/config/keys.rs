@@ -45,6 +45,14 @@ pub(super) const OPTIONS: Keys = Keys {
     ignored: None,
 };
 
+/// Keys that restrict a task under Nomad, and what to do in their place. Whoever has set one
+/// counts on it, so it is not ignored in silence.
+const UNENFORCED: [(&str, &str); 3] = [
+    ("chroot_env", "an `exec` or `java` task can read all of /etc, /usr, /bin, /sbin and /lib"),
+    ("env.blacklist env.denylist", "start hostler without the variables that tasks must not see"),
+    ("user.blacklist user.denylist", "a task can name any user, so check `user` in each job"),
+];
+
 impl Keys {
     /// Refuses a misspelling of a key that hostler reads. Any other unknown key may be a later
     /// Nomad's, so it is only a warning.
@@ -52,6 +60,14 @@ impl Keys {
         let used = self.used.split_whitespace();
         let known = used.clone().chain(self.ignored.unwrap_or_default().split_whitespace());
         for entry in section.node.entries() {
+            let names = |(keys, _): &(&str, &str)| keys.split(' ').any(|key| key == entry.key);
+            if let Some((_, help)) = UNENFORCED.into_iter().find(names) {
+                if warnings.len() < MOST_WARNINGS {
+                    let warning = entry.place.error(format!("{:?} is not enforced", entry.key));
+                    warnings.push(warning.with_help(help).to_string());
+                }
+                continue;
+            }
             let near = nearest(&entry.key, known.clone());
             if near == Some(&entry.key) {
                 continue;

@@ -93,6 +93,22 @@ fn an_unknown_key_is_a_warning() {
 }
 
 #[test]
+fn a_restriction_that_only_nomad_enforces_is_a_warning() {
+    let text = "client {\n chroot_env {}\n options {\n \"env.denylist\" = \"A\"\n \
+                \"user.blacklist\" = \"root\"\n \"fingerprint.denylist\" = \"vault\"\n }\n}";
+    let agent = load("a.hcl", text).unwrap();
+    let facts: Vec<_> = agent.warnings().iter().filter_map(|it| it.split(';').next()).collect();
+    assert_eq!(
+        facts,
+        [
+            "a.hcl:2:2: \"chroot_env\" is not enforced",
+            "a.hcl:4:2: \"env.denylist\" is not enforced",
+            "a.hcl:5:2: \"user.blacklist\" is not enforced"
+        ]
+    );
+}
+
+#[test]
 fn csi_blocks_give_a_socket_or_a_command() {
     let text = "csi_plugin \"a\" { type = \"node\", socket = \"unix:///s\", health_timeout = \"1m\" }\n\
                 csi_plugin \"b\" { type = \"monolith\", command = \"c\", args = [\"-v\"] }";
