@@ -3,6 +3,7 @@
 mod plugin;
 mod socket;
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -161,8 +162,9 @@ impl CsiLink {
         }
         let client = &self.socket.client;
         // A broken connection is UNAVAILABLE, and so is the answer of a plugin whose backend is down.
+        let is_mute = LazyCell::new(|| client.info().is_err());
         let is_out_of_reach = |error: &PluginError| match error.kind() {
-            ErrorKind::Unavailable => client.info().is_err(),
+            ErrorKind::Unavailable => *is_mute,
             kind => kind == ErrorKind::Cancelled,
         };
         let ready = client.is_ready();
