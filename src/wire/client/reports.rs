@@ -91,12 +91,12 @@ impl<R: Report> Reports<R> {
                 Ok(())
             });
             error = taken.err();
-            let (reports, bytes) = sieve.built();
-            if error.is_some() || reports >= BURST_REPORTS || bytes >= BURST_BYTES {
+            let is_full = sieve.built() >= BURST_REPORTS || sieve.built_bytes() >= BURST_BYTES;
+            if error.is_some() || is_full {
                 break;
             }
         }
-        if !goes_on || sieve.built().0 > 0 || error.is_some() {
+        if !goes_on || sieve.built() > 0 || error.is_some() {
             sieve.settle();
         }
         let reports;

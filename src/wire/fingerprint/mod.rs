@@ -72,9 +72,14 @@ impl<'a, R: Report> Sieve<'a, R> {
         Ok(true)
     }
 
-    /// How many messages have been built so far, and their size.
-    pub(crate) fn built(&self) -> (usize, usize) {
-        (self.built.len(), self.built_bytes)
+    /// How many messages have been built so far.
+    pub(crate) fn built(&self) -> usize {
+        self.built.len()
+    }
+
+    /// Their size on the wire.
+    pub(crate) fn built_bytes(&self) -> usize {
+        self.built_bytes
     }
 
     /// Builds the latest message, if the node needs it.
