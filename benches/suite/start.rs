@@ -26,8 +26,9 @@ pub fn rows(suite: &Suite) -> Vec<Row> {
     rows
 }
 
+/// Now and then Nomad's first node lacks a plugin that the next has. That wait is not timed.
 fn check(nomad: &Nomad, plugins: &Plugins) {
-    assert!(plugins.are_in(&nomad.node(), 0), "Nomad's first node lacks a plugin");
+    nomad.wait_for_node("every plugin", |node| plugins.are_in(node, 0));
 }
 
 /// With an empty data directory.
