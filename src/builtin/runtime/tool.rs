@@ -17,8 +17,6 @@ use crate::sys::process::Process;
 use crate::sys::spawn;
 use crate::sys::task::Doing;
 
-/// The most that a program can print on each stream. After that it is killed.
-const MAX_OUTPUT: usize = 16 << 20;
 /// How much of a failed program's last words an error quotes.
 const MAX_QUOTE: usize = 1000;
 const CANCEL_PERIOD: Duration = Duration::from_millis(50);
@@ -35,6 +33,8 @@ pub(crate) struct Call<'a> {
     pub(crate) stdin: &'a [u8],
     /// Whether standard error counts as standard output.
     pub(crate) merge_output: bool,
+    /// The most that it can print on each stream. After that it is killed.
+    pub(crate) max_output: usize,
     pub(crate) timeout: Duration,
     pub(crate) cancel: Cancel,
 }
@@ -43,7 +43,15 @@ impl<'a> Call<'a> {
     /// A call with no input, that should answer at once.
     pub(crate) fn new(what: &'a str) -> Self {
         let (dir, timeout) = (Path::new("/"), Duration::from_secs(60));
-        Self { what, dir, stdin: &[], merge_output: false, timeout, cancel: Cancel::never() }
+        Self {
+            what,
+            dir,
+            stdin: &[],
+            merge_output: false,
+            max_output: 16 << 20,
+            timeout,
+            cancel: Cancel::never(),
+        }
     }
 }
 
@@ -126,7 +134,7 @@ impl Tool {
 
 /// Reads what `process` prints until it exits. Its children may hold the pipes for longer.
 fn follow(process: &Process, streams: &mut [Stream; 2], call: &Call) -> Result<(), PluginError> {
-    let (Call { what, timeout, cancel, .. }, began) = (call, Instant::now());
+    let (Call { what, max_output, timeout, cancel, .. }, began) = (call, Instant::now());
     loop {
         let fds = streams.iter().map(|stream| stream.reader.as_fd()).chain(process.pidfd());
         let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
@@ -134,9 +142,9 @@ fn follow(process: &Process, streams: &mut [Stream; 2], call: &Call) -> Result<(
         let _ = poll(&mut fds, Timespec::try_from(CANCEL_PERIOD).ok().as_ref());
         // Before the reads, which then find all that it wrote.
         let exited = process.has_exited();
-        streams.iter_mut().try_for_each(Stream::read)?;
-        if streams.iter().any(|stream| stream.bytes.len() > MAX_OUTPUT) {
-            let message = format!("{what} printed over {MAX_OUTPUT} bytes, and was killed");
+        streams.iter_mut().try_for_each(|stream| stream.read(*max_output))?;
+        if streams.iter().any(|stream| stream.bytes.len() > *max_output) {
+            let message = format!("{what} printed over {max_output} bytes, and was killed");
             return Err(PluginError::other(message));
         } else if exited {
             return Ok(());
@@ -164,9 +172,9 @@ impl Stream {
         Ok(Self { reader, writer, bytes: Vec::new() })
     }
 
-    /// Takes what has come, up to one byte over the limit.
-    fn read(&mut self) -> io::Result<()> {
-        let room = MAX_OUTPUT + 1 - self.bytes.len();
+    /// Takes what has come, up to one byte over `limit`.
+    fn read(&mut self, limit: usize) -> io::Result<()> {
+        let room = limit + 1 - self.bytes.len();
         match (&self.reader).take(room as u64).read_to_end(&mut self.bytes) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
             _ => Ok(()),
@@ -212,6 +220,9 @@ mod tests {
     fn a_program_that_floods_hangs_or_is_cancelled_ends() {
         let flood = sh("yes", Call::new("it")).unwrap_err();
         assert_eq!(flood.message(), "it printed over 16777216 bytes, and was killed");
+        let terse = || Call { max_output: 3, ..Call::new("it") };
+        assert_eq!(sh("echo ab", terse()).unwrap(), "ab\n");
+        assert!(sh("echo abc", terse()).unwrap_err().message().contains("over 3 bytes"));
         let brief = Call { timeout: Duration::from_millis(1), ..Call::new("it") };
         assert_eq!(sh("sleep 1000", brief).unwrap_err().kind(), ErrorKind::TimedOut);
         let (_, cancel) = Cancel::new();

@@ -15,6 +15,7 @@ use crate::builtin::runtime::{Call, Tool};
 use crate::model::shorten;
 use crate::plugin::{Cancel, PluginError};
 
+const MAX_HELPER_BYTES: usize = 1 << 20;
 /// The key under which `docker login` files the default registry.
 const DEFAULT_REGISTRY_KEY: &str = "https://index.docker.io/v1/";
 
@@ -117,7 +118,12 @@ impl Credentials {
             PluginError::other(format!("{program:?} gave no credentials for {registry}: {why}"))
         };
         let key = if registry == DEFAULT_REGISTRY { DEFAULT_REGISTRY_KEY } else { registry };
-        let call = Call { stdin: key.as_bytes(), cancel: cancel.clone(), ..Call::new("it") };
+        let call = Call {
+            stdin: key.as_bytes(),
+            max_output: MAX_HELPER_BYTES,
+            cancel: cancel.clone(),
+            ..Call::new("it")
+        };
         let output = Tool::find(&program).and_then(|helper| helper.output(&["get"], &call));
         let output = output.map_err(|cause| failed(&cause.to_string()))?;
         if !output.status.success() {
