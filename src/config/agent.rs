@@ -150,11 +150,8 @@ impl AgentConfig {
         Ok(())
     }
 
-    /// Finding a place's line reads the file up to it, so there is a limit.
     fn warn(&mut self, place: &Place, message: impl FnOnce() -> String) {
-        if self.warnings.len() < keys::MOST_WARNINGS {
-            self.warnings.push(place.error(message()).to_string());
-        }
+        keys::warn(&mut self.warnings, || place.error(message()));
     }
 
     fn add_client(&mut self, client: Section<'_>) -> Parsed<()> {

@@ -2,9 +2,16 @@
 
 use super::cursor::Parsed;
 use super::section::Section;
-use crate::schema::nearest;
+use crate::schema::{ConfigError, nearest};
 
-pub(super) const MOST_WARNINGS: usize = 100;
+const MOST_WARNINGS: usize = 100;
+
+/// Adds a warning. Finding a place's line reads the file up to it, so there is a limit.
+pub(super) fn warn(warnings: &mut Vec<String>, warning: impl FnOnce() -> ConfigError) {
+    if warnings.len() < MOST_WARNINGS {
+        warnings.push(warning().to_string());
+    }
+}
 
 /// Both lists are words with spaces between them.
 pub(super) struct Keys {
@@ -62,10 +69,8 @@ impl Keys {
         for entry in section.node.entries() {
             let names = |(keys, _): &(&str, &str)| keys.split(' ').any(|key| key == entry.key);
             if let Some((_, help)) = UNENFORCED.into_iter().find(names) {
-                if warnings.len() < MOST_WARNINGS {
-                    let warning = entry.place.error(format!("{:?} is not enforced", entry.key));
-                    warnings.push(warning.with_help(help).to_string());
-                }
+                let message = format!("{:?} is not enforced", entry.key);
+                warn(warnings, || entry.place.error(message).with_help(help));
                 continue;
             }
             let near = nearest(&entry.key, known.clone());
@@ -75,7 +80,10 @@ impl Keys {
             if used.clone().any(|key| Some(key) == near) {
                 return Err(section.unknown(entry, near));
             }
-            if self.ignored.is_some() && warnings.len() < MOST_WARNINGS {
+            if self.ignored.is_none() {
+                continue;
+            }
+            warn(warnings, || {
                 let warning =
                     entry.place.error(format!("unknown field {:?} is ignored", entry.key));
                 let home = [
@@ -85,15 +93,12 @@ impl Keys {
                 ]
                 .into_iter()
                 .find(|(keys, _)| keys.used.split_whitespace().any(|key| key == entry.key));
-                warnings.push(
-                    match (home, near) {
-                        (Some((_, home)), _) => warning.with_help(format!("it belongs {home}")),
-                        (None, Some(near)) => warning.with_help(format!("did you mean {near:?}?")),
-                        (None, None) => warning,
-                    }
-                    .to_string(),
-                );
-            }
+                match (home, near) {
+                    (Some((_, home)), _) => warning.with_help(format!("it belongs {home}")),
+                    (None, Some(near)) => warning.with_help(format!("did you mean {near:?}?")),
+                    (None, None) => warning,
+                }
+            });
         }
         Ok(())
     }
