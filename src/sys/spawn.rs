@@ -76,7 +76,7 @@ fn close_on_exec_above_stderr(most: i32) {
 ///
 /// So there is no moment at which the program runs and nothing on disk says who it is, however
 /// the parent dies.
-pub(crate) fn sign(command: &mut Command, file: File) -> &mut Command {
+pub(crate) fn sign(command: &mut Command, file: File) {
     // SAFETY: between fork and exec the closure makes only system calls, on a stack buffer.
     unsafe {
         command.pre_exec(move || {
@@ -92,11 +92,11 @@ pub(crate) fn sign(command: &mut Command, file: File) -> &mut Command {
             }
             Ok(())
         })
-    }
+    };
 }
 
 /// Makes the kernel kill the child when the *thread* that starts it ends.
-pub(crate) fn tie_to_this_thread(command: &mut Command) -> &mut Command {
+pub(crate) fn tie_to_this_thread(command: &mut Command) {
     let parent = getpid();
     // SAFETY: between fork and exec the closure makes only system calls.
     unsafe {
@@ -109,7 +109,7 @@ pub(crate) fn tie_to_this_thread(command: &mut Command) -> &mut Command {
                 Err(io::Error::from_raw_os_error(libc::ESRCH))
             }
         })
-    }
+    };
 }
 
 #[cfg(test)]
