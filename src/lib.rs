@@ -23,6 +23,7 @@
 //! | `jobs` | templates, variables, artifacts and periodic jobs |
 //! | `devices` | the device plugins `generic-device` and `cdi` |
 //! | `docker`, `qemu`, `rkt` | the driver of that name |
+//! | `cluster` | running as a node of a Nomad cluster |
 //! | `cli` | the `hostler` command, and nothing in the library |
 //!
 //! # What stays stable
@@ -41,6 +42,7 @@
 #![cfg_attr(
     not(all(
         feature = "cli",
+        feature = "cluster",
         feature = "csi",
         feature = "devices",
         feature = "docker",

@@ -62,6 +62,24 @@ pub fn podman_driver() -> PathBuf {
     cached("podman-driver/bin/nomad-driver-podman")
 }
 
+/// The directory of the CNI reference plugins.
+#[track_caller]
+pub fn cni_plugins() -> PathBuf {
+    cached("cni-plugins/lib/cni/bridge").parent().unwrap().to_owned()
+}
+
+/// The `consul` executable.
+#[track_caller]
+pub fn consul() -> PathBuf {
+    cached("consul/bin/consul")
+}
+
+/// The `vault` executable.
+#[track_caller]
+pub fn vault() -> PathBuf {
+    cached("vault/bin/vault")
+}
+
 /// A program from a Debian package, such as `java` or `busybox`.
 #[track_caller]
 pub fn program(name: &str) -> PathBuf {

@@ -1,0 +1,10 @@
+//! A node under real Nomad servers. These need root.
+#![cfg(all(feature = "cli", feature = "cluster", feature = "csi"))]
+
+#[path = "../support/hosting.rs"]
+mod hosting;
+#[allow(dead_code)] // The suite `tasks` uses all of it.
+#[path = "../tasks/rig.rs"]
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;

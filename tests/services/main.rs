@@ -1,0 +1,10 @@
+//! Services, checks, updates, networks, CSI volumes, Consul and Vault. These need root.
+#![cfg(all(feature = "cli", feature = "csi", feature = "jobs"))]
+
+#[path = "../support/hosting.rs"]
+mod hosting;
+#[allow(dead_code)] // The suite `tasks` uses all of it.
+#[path = "../tasks/rig.rs"]
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
