@@ -101,7 +101,7 @@ pub(crate) fn ports(group: &Group) -> Result<(), String> {
     let mut numbers = BTreeSet::new();
     for (ports, is_of_task) in [(&group.ports[..], false)].into_iter().chain(of_tasks) {
         let mut labels = BTreeSet::new();
-        for Port { label, fixed, to } in ports {
+        for Port { label, fixed, to, .. } in ports {
             if !labels.insert(label) || (is_of_task && shared.contains(label)) {
                 return Err(format!("two ports are labelled {label:?}: rename one"));
             }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Artifact, DispatchPayload, EphemeralDisk, Lifecycle, Parameterized, Periodic,
-    ReschedulePolicy, Secret, Template, Volume, VolumeMount,
+    Action, Artifact, Consul, Disconnect, DispatchPayload, EphemeralDisk, Identity, Lifecycle,
+    MigrateStrategy, Network, Parameterized, Periodic, Port, ReschedulePolicy, Secret, Service,
+    Template, UpdateStrategy, Vault, Volume, VolumeMount,
 };
 use crate::model::{CsiKind, printable};
 use crate::schema::Config;
@@ -135,6 +136,24 @@ pub struct Group {
     pub meta: BTreeMap<String, String>,
     /// Ports on the host's network.
     pub ports: Vec<Port>,
+    /// The network that its tasks share.
+    #[serde(default)]
+    pub network: Network,
+    /// The services that each allocation registers.
+    #[serde(default)]
+    pub services: Vec<Service>,
+    /// How a new version replaces its allocations, if it or its job says so.
+    #[serde(default)]
+    pub update: Option<UpdateStrategy>,
+    /// How its allocations leave a node that drains, if it or its job says so.
+    #[serde(default)]
+    pub migrate: Option<MigrateStrategy>,
+    /// What happens while its node reaches no server.
+    #[serde(default)]
+    pub disconnect: Disconnect,
+    /// The Consul of its services, and of tasks that name none.
+    #[serde(default)]
+    pub consul: Option<Consul>,
     /// The policy of tasks that have none.
     pub restart: Option<RestartPolicy>,
     /// See [`Job::reschedule_policy`].
@@ -149,7 +168,7 @@ pub struct Group {
     /// The wait before the first of its tasks is stopped, and before all are restarted.
     #[serde(default)]
     pub shutdown_delay: Duration,
-    /// The host volumes that its tasks can mount.
+    /// The volumes that its tasks can mount.
     #[serde(default)]
     pub volumes: Vec<Volume>,
     /// Its tasks, in the order written.
@@ -164,6 +183,12 @@ impl Group {
             count: 1,
             meta: BTreeMap::new(),
             ports: Vec::new(),
+            network: Network::default(),
+            services: Vec::new(),
+            update: None,
+            migrate: None,
+            disconnect: Disconnect::default(),
+            consul: None,
             restart: None,
             reschedule: None,
             constraints: Vec::new(),
@@ -174,28 +199,14 @@ impl Group {
         }
     }
 
+    /// Its own services, and then those of each task.
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().chain(self.tasks.iter().flat_map(|task| &task.services))
+    }
+
     /// Its own ports, and then those of each task. An allocation has them in this order.
     pub(crate) fn all_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().chain(self.tasks.iter().flat_map(|task| task.resources.ports()))
-    }
-}
-
-/// A `port` of a `network`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Port {
-    /// The `LABEL` of `NOMAD_PORT_LABEL`.
-    pub label: String,
-    /// The host's port: `static`. Without it, the runner picks a free one.
-    pub fixed: Option<u16>,
-    /// The port inside a container. Without it, the same as the host's.
-    pub to: Option<u16>,
-}
-
-impl Port {
-    /// A port that the runner picks.
-    pub fn new(label: impl Into<String>) -> Self {
-        Self { label: label.into(), fixed: None, to: None }
     }
 }
 
@@ -247,7 +258,7 @@ pub struct Task {
     /// The files that are rendered for it, after the downloads.
     #[serde(default)]
     pub templates: Vec<Template>,
-    /// The variables that `${secret.NAME.KEY}` can name.
+    /// The secrets that `${secret.NAME.KEY}` can name.
     #[serde(default)]
     pub secrets: Vec<Secret>,
     /// Where it sees its group's volumes.
@@ -256,6 +267,18 @@ pub struct Task {
     /// Where it finds its job's payload.
     #[serde(default)]
     pub dispatch_payload: Option<DispatchPayload>,
+    /// The services that are registered while it runs.
+    #[serde(default)]
+    pub services: Vec<Service>,
+    /// The Vault token that it gets.
+    #[serde(default)]
+    pub vault: Option<Vault>,
+    /// The Consul of its services and templates. Without it, its group's.
+    #[serde(default)]
+    pub consul: Option<Consul>,
+    /// Its `identity` blocks. The default identity comes first, if it has a block.
+    #[serde(default)]
+    pub identities: Vec<Identity>,
 }
 
 impl Task {
@@ -284,6 +307,10 @@ impl Task {
             secrets: Vec::new(),
             volume_mounts: Vec::new(),
             dispatch_payload: None,
+            services: Vec::new(),
+            vault: None,
+            consul: None,
+            identities: Vec::new(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! A variable whose items a task's settings can name.
+//! A variable or a secret of Vault, whose items a task's settings can name.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,22 +8,44 @@ use crate::model::check_name;
 const LONGEST_NAME: usize = 128;
 const LONGEST_PATH: usize = 1024;
 
-/// A `secret` of the provider `nomad`. A task also has those of its group and its job.
+/// A `secret`. A task also has those of its group and its job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Secret {
     /// The `NAME` of `${secret.NAME.KEY}`.
     pub name: String,
-    /// The variable's path.
+    /// Where it is kept.
+    #[serde(default)]
+    pub provider: SecretProvider,
+    /// Its path there.
     pub path: String,
     /// The variable's namespace. Without it, the job's.
     pub namespace: Option<String>,
 }
 
+/// Where a secret is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SecretProvider {
+    /// In a variable.
+    #[default]
+    Nomad,
+    /// In Vault. Its keys are those of the answer's `data`.
+    Vault,
+    /// In Vault, with `engine = "kv_v2"`. Its keys are those of the answer's `data.data`.
+    VaultKv2,
+}
+
 impl Secret {
     /// The variable at `path`, under `name`.
     pub fn new(name: impl Into<String>, path: impl Into<String>) -> Self {
-        Self { name: name.into(), path: path.into(), namespace: None }
+        Self {
+            name: name.into(),
+            provider: SecretProvider::Nomad,
+            path: path.into(),
+            namespace: None,
+        }
     }
 
     /// Refuses what is wrong with it on any node.

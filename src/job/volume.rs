@@ -1,22 +1,26 @@
-//! The host volumes that a group asks for, and where its tasks mount them.
+//! The volumes that a group asks for, and where its tasks mount them.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::JobKind;
+use super::named::named;
 
-/// A group's `volume`, of the type `host`.
+/// A group's `volume`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Volume {
     /// The label by which a task's [`VolumeMount`] names it.
     pub name: String,
-    /// The name of the host volume.
+    /// Its `type`.
+    #[serde(default)]
+    pub kind: VolumeKind,
+    /// The name of the host volume, or the id of the CSI volume.
     pub source: String,
     /// Whether every mount of it is read-only.
     pub read_only: bool,
-    /// Whether each allocation gets the host volume `source[INDEX]`.
+    /// Whether each allocation gets the volume `source[INDEX]`.
     pub per_alloc: bool,
     /// Whether a replacement must get the same volume, and not a later one of its name.
     pub sticky: bool,
@@ -24,9 +28,34 @@ pub struct Volume {
     pub access_mode: Option<VolumeAccessMode>,
     /// How it is attached. Without it, as a file system.
     pub attachment_mode: Option<VolumeAttachmentMode>,
+    /// How a CSI volume is mounted, in place of what the volume itself says.
+    #[serde(default)]
+    pub mount_options: Option<MountOptions>,
 }
 
-/// How the allocations of a node share a volume that `volume create` made.
+/// A volume's `type`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum VolumeKind {
+    /// A directory of the host.
+    #[default]
+    Host,
+    /// A volume of a storage plugin.
+    Csi,
+}
+
+/// A CSI volume's `mount_options`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MountOptions {
+    /// The type of its file system, such as `ext4`.
+    pub fs_type: Option<String>,
+    /// The flags for `mount`. They may hold secrets.
+    pub mount_flags: Vec<String>,
+}
+
+/// How allocations share a CSI volume, or a host volume that `volume create` made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -39,6 +68,12 @@ pub enum VolumeAccessMode {
     SingleNodeSingleWriter,
     /// Several may write.
     SingleNodeMultiWriter,
+    /// All only read, on any nodes. It is for CSI volumes.
+    MultiNodeReaderOnly,
+    /// One may write, and others read on any nodes. It is for CSI volumes.
+    MultiNodeSingleWriter,
+    /// Several may write, on any nodes. It is for CSI volumes.
+    MultiNodeMultiWriter,
 }
 
 /// How a volume is given to a task.
@@ -81,27 +116,15 @@ pub enum MountPropagation {
     Bidirectional,
 }
 
-/// Gives each variant of an enum its name in job files.
-macro_rules! named {
-    ($type:ty { $($variant:ident: $name:literal),* $(,)? }) => {
-        impl $type {
-            pub(crate) const NAMES: &[(&str, Self)] = &[$(($name, Self::$variant)),*];
-        }
-
-        /// As a job file spells it.
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $name,)* })
-            }
-        }
-    };
-}
-
+named!(VolumeKind { Host: "host", Csi: "csi" });
 named!(VolumeAccessMode {
     SingleNodeReaderOnly: "single-node-reader-only",
     SingleNodeWriter: "single-node-writer",
     SingleNodeSingleWriter: "single-node-single-writer",
     SingleNodeMultiWriter: "single-node-multi-writer",
+    MultiNodeReaderOnly: "multi-node-reader-only",
+    MultiNodeSingleWriter: "multi-node-single-writer",
+    MultiNodeMultiWriter: "multi-node-multi-writer",
 });
 named!(VolumeAttachmentMode { FileSystem: "file-system", BlockDevice: "block-device" });
 named!(MountPropagation {
@@ -124,12 +147,14 @@ impl Volume {
     pub fn new(name: impl Into<String>, source: impl Into<String>) -> Self {
         Self {
             name: name.into(),
+            kind: VolumeKind::Host,
             source: source.into(),
             read_only: false,
             per_alloc: false,
             sticky: false,
             access_mode: None,
             attachment_mode: None,
+            mount_options: None,
         }
     }
 

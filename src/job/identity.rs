@@ -1,0 +1,48 @@
+//! The workload identities of a task or a service.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ChangeMode;
+
+/// An `identity`: a token that a cluster's servers sign.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Its name. [`Identity::DEFAULT`] is the one that every task has, for Nomad's own API.
+    pub name: String,
+    /// Whom it is meant for: `aud`.
+    pub audience: Vec<String>,
+    /// Whether the task gets it as `NOMAD_TOKEN`, or `NOMAD_TOKEN_NAME`.
+    pub env: bool,
+    /// Whether the task gets it as `secrets/nomad_token`, or `secrets/nomad_NAME.jwt`.
+    pub file: bool,
+    /// Another place for the file, relative to the task's directory.
+    pub filepath: Option<String>,
+    /// How long each token is valid. Without it, there is no limit.
+    pub ttl: Option<Duration>,
+    /// What a renewal does to the running task. The default is nothing. It cannot be a script.
+    pub change_mode: ChangeMode,
+    /// The service that it stands for.
+    pub service_name: Option<String>,
+}
+
+impl Identity {
+    /// The name of the identity that every task has.
+    pub const DEFAULT: &str = "default";
+
+    /// An identity that the task does not see.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            audience: Vec::new(),
+            env: false,
+            file: false,
+            filepath: None,
+            ttl: None,
+            change_mode: ChangeMode::Noop,
+            service_name: None,
+        }
+    }
+}
