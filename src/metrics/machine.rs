@@ -88,21 +88,20 @@ fn add_disks(page: &mut Page<'_>, labels: &Labels) {
     let (types, mut seen) = (read("/proc/filesystems"), std::collections::BTreeSet::new());
     // Those that need no device are marked `nodev` before the tab.
     let is_local =
-        |kind| kind == "zfs" || types.lines().any(|it| it.strip_prefix('\t') == Some(kind));
-    let mounts = read("/proc/self/mounts");
-    for line in mounts.lines() {
-        let [disk, point, kind, ..] = Vec::from_iter(line.split(' '))[..] else { continue };
-        if !is_local(kind) || kind == "fuseblk" || seen.contains(disk) {
+        |kind: &str| kind == "zfs" || types.lines().any(|it| it.strip_prefix('\t') == Some(kind));
+    for mount in crate::sys::files::mounts().unwrap_or_default() {
+        let kind = mount.file_system.to_string_lossy();
+        if !is_local(&kind) || kind == "fuseblk" || seen.contains(&mount.source) {
             continue;
         }
-        let Ok(space) = rustix::fs::statvfs(point.replace(r"\040", " ")) else { continue };
-        seen.insert(disk);
+        let Ok(space) = rustix::fs::statvfs(&mount.point) else { continue };
+        let of = labels.and("disk", &mount.source.to_string_lossy());
+        seen.insert(mount.source);
         let bytes = |blocks: u64| blocks as f64 * space.f_frsize as f64;
         let (used, available) =
             (bytes(space.f_blocks) - bytes(space.f_bfree), bytes(space.f_bavail));
         let inodes = space.f_files.saturating_sub(space.f_ffree) as f64;
         let percent = |part: f64, whole: f64| 100.0 * part / whole.max(1.0);
-        let of = labels.and("disk", disk);
         for (name, help, value) in [
             ("size", "Bytes of the file system.", bytes(space.f_blocks)),
             ("used", "Bytes in use.", used),

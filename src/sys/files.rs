@@ -51,11 +51,19 @@ pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
     dirs.map(|dir| dir.join(name)).find(|path| is_executable(path))
 }
 
-/// Each mount's source and mount point, in the order in which they were mounted.
-fn mounts() -> io::Result<Vec<(PathBuf, PathBuf)>> {
+/// A line of `/proc/self/mounts`.
+pub(crate) struct Mounted {
+    pub(crate) source: PathBuf,
+    pub(crate) point: PathBuf,
+    pub(crate) file_system: OsString,
+}
+
+/// The mounts, in the order in which they were made.
+pub(crate) fn mounts() -> io::Result<Vec<Mounted>> {
     let mount = |line: &[u8]| {
         let mut fields = line.split(|&byte| byte == b' ').map(unescape);
-        fields.next().zip(fields.next())
+        let (source, point) = (fields.next()?, fields.next()?);
+        Some(Mounted { source, point, file_system: fields.next()?.into() })
     };
     Ok(fs::read("/proc/self/mounts")?.split(|&byte| byte == b'\n').filter_map(mount).collect())
 }
@@ -63,16 +71,16 @@ fn mounts() -> io::Result<Vec<(PathBuf, PathBuf)>> {
 /// The mount points at or under `path`, in the order in which they were mounted.
 pub(crate) fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
     let path = fs::canonicalize(path)?;
-    let points = mounts()?.into_iter().map(|(_, point)| point);
+    let points = mounts()?.into_iter().map(|mount| mount.point);
     Ok(points.filter(|point| point.starts_with(&path)).collect())
 }
 
 /// The device that holds `path`, which must have no link in it.
 #[cfg(feature = "host")]
 pub(crate) fn mount_source(path: &Path) -> io::Result<PathBuf> {
-    let above = mounts()?.into_iter().filter(|(_, point)| path.starts_with(point));
-    let nearest = above.max_by_key(|(_, point)| point.as_os_str().len());
-    nearest.map(|(source, _)| source).ok_or(io::ErrorKind::NotFound.into())
+    let above = mounts()?.into_iter().filter(|mount| path.starts_with(&mount.point));
+    let nearest = above.max_by_key(|mount| mount.point.as_os_str().len());
+    nearest.map(|mount| mount.source).ok_or(io::ErrorKind::NotFound.into())
 }
 
 /// The kernel writes a space, a tab, a newline and a backslash in a path as `\` and three octal digits.
