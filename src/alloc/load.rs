@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::hook_state::HookRecord;
 use super::migrate;
 use super::record::{AllocRecord, Assigned, StoredTask, UnacceptedRun};
 use super::shared::Unreadable;
@@ -15,6 +16,8 @@ use crate::store::{Record, StateStore, StoreError};
 pub(super) struct Loaded {
     /// Oldest first, each with its tasks.
     pub(super) allocs: Vec<(AllocRecord, Vec<StoredTask>)>,
+    /// By the id of each allocation that is yet to be torn down.
+    pub(super) hooks: BTreeMap<String, HookRecord>,
     pub(super) unreadable: Vec<Unreadable>,
     /// The id of each allocation that the store has, or nothing if some cannot be told.
     pub(super) ids: Option<BTreeSet<String>>,
@@ -72,13 +75,19 @@ pub(super) fn load(store: &dyn StateStore) -> Result<Loaded, StoreError> {
         UnacceptedRun::remove(store, &key)?;
     }
     let states: BTreeMap<_, _> = store.list(StoredTask::KIND)?.into_iter().collect();
+    // If one cannot be decoded, the hooks that its allocation needs are still torn down.
+    let hooks = store.list(HookRecord::KIND)?.into_iter();
+    let hooks = hooks.map(|(id, it)| (id, HookRecord::decode(&it).unwrap_or_default())).collect();
     let mut loaded =
-        Loaded { allocs: Vec::new(), unreadable: Vec::new(), ids: Some(BTreeSet::new()) };
+        Loaded { allocs: Vec::new(), hooks, unreadable: Vec::new(), ids: Some(BTreeSet::new()) };
     let mut ids = BTreeSet::new();
     for (id, value) in store.list(AllocRecord::KIND)? {
         ids.insert(id.clone());
         match decode(&value, &states) {
-            Ok(alloc) => loaded.allocs.push(alloc),
+            Ok((mut record, tasks)) => {
+                record.finished_at.take_if(|_| loaded.hooks.contains_key(&id));
+                loaded.allocs.push((record, tasks));
+            }
             Err(cause) => {
                 let remains = Remains::of_alloc(&id, &value, &states);
                 loaded.keep_reserved(store, AllocRecord::KIND, &id, &value, remains, &cause)?;
@@ -99,6 +108,9 @@ pub(super) fn load(store: &dyn StateStore) -> Result<Loaded, StoreError> {
     for key in states.keys().filter(|key| !key.split('/').next().is_some_and(|id| ids.contains(id)))
     {
         StoredTask::remove(store, key)?;
+    }
+    for id in loaded.hooks.keys().filter(|id| !ids.contains(*id)) {
+        HookRecord::remove(store, id)?;
     }
     loaded.ids.iter_mut().for_each(|known| known.append(&mut ids));
     loaded.allocs.sort_by_key(|(record, _)| record.serial);

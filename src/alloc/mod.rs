@@ -4,6 +4,9 @@
 //! gives each its resources and a runner. That starts and stops its tasks in lifecycle order. Each
 //! record has one writing thread, which publishes it in a [view](AllocView) for all others.
 
+// Only the feature `jobs` has any.
+#[cfg_attr(not(feature = "jobs"), allow(dead_code))]
+mod alloc_hooks;
 #[cfg(feature = "jobs")]
 mod backend;
 mod changes;
@@ -13,6 +16,7 @@ mod device_use;
 mod error;
 mod event;
 mod gc;
+mod hook_state;
 mod hooks;
 mod inbox;
 mod lease;

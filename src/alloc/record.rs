@@ -133,7 +133,7 @@ pub(crate) struct AllocRecord {
     pub(crate) stop: Option<StopRequest>,
     /// The tasks that were stopped one by one, by their places in the group.
     pub(crate) stopped_tasks: BTreeSet<usize>,
-    /// Set once its runner has ended for good. It follows from its tasks' records.
+    /// Set once its runner has ended for good. It follows from its tasks' and hooks' records.
     #[serde(skip)]
     pub(crate) finished_at: Option<SystemTime>,
 }

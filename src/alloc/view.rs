@@ -8,11 +8,12 @@ use super::TaskError;
 use super::changes::{Change, Changes, Event};
 use super::command::{AllocCommand, Reply};
 use super::event::{EventKind, NewEvent, TaskMessage};
+use super::hook_state::{HookRecord, HookState};
 use super::inbox::Inbox;
 use super::record::{AllocRecord, Outcome, StoredTask, TaskRecord};
 use super::redaction::Redaction;
 use super::snapshot::TaskSnapshot;
-use crate::model::Capabilities;
+use crate::model::{AllocNetwork, Capabilities};
 use crate::plugin::{Driver, TaskHandle};
 use crate::sys::thread::lock;
 
@@ -76,6 +77,7 @@ pub(crate) struct AllocView {
     pub(crate) lease: Arc<()>,
     /// Held while one of its tasks makes, moves or opens up its directories.
     pub(super) changing_dirs: Mutex<()>,
+    pub(super) hooks: HookState,
 }
 
 impl AllocView {
@@ -102,6 +104,7 @@ impl AllocView {
             all_changes,
             lease: Arc::default(),
             changing_dirs: Mutex::default(),
+            hooks: HookState::default(),
         };
         (Arc::new(view), receiver)
     }
@@ -119,6 +122,11 @@ impl AllocView {
         let alloc = self.record();
         let state = lock(&self.tasks[index].state);
         (TaskSnapshot { alloc, index, record: state.record.clone() }, state.journal.events.all())
+    }
+
+    /// Its place in a network of its own, from the set-up until the tear-down.
+    pub(crate) fn network(&self) -> Option<Arc<AllocNetwork>> {
+        self.hooks.record()?.network.clone()
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -169,6 +177,11 @@ impl AllocView {
 
     pub(super) fn publish(&self, record: Arc<AllocRecord>) {
         *lock(&self.record) = record;
+        self.notify(None, None);
+    }
+
+    pub(super) fn publish_hooks(&self, record: Option<HookRecord>) {
+        self.hooks.set_record(record);
         self.notify(None, None);
     }
 

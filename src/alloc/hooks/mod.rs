@@ -12,6 +12,7 @@ mod chroot;
 pub(super) mod csi;
 mod devices;
 pub(super) mod dirs;
+mod from_alloc;
 #[cfg(feature = "jobs")]
 mod inputs;
 pub(super) mod logs;
@@ -29,6 +30,7 @@ pub(super) mod user;
 pub(super) mod volumes;
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use background::Background;
@@ -38,6 +40,7 @@ pub(super) use sticky::source_of as sticky_source_of;
 use self::paths::TaskPath;
 use self::task_env::TaskEnv;
 use super::event::EventKind;
+use super::hook_state::AllocOutput;
 use super::scope::TaskScope;
 use super::task_runner::env::HookVariables;
 use crate::model::{Capabilities, DeviceNode, TaskMount};
@@ -52,6 +55,8 @@ pub(super) struct HookOutput {
     pub(super) variables: HookVariables,
     pub(super) mounts: Vec<TaskMount>,
     pub(super) device_nodes: Vec<DeviceNode>,
+    /// What the allocation's hooks have given. A task's hook leaves it as it is.
+    pub(super) alloc: Arc<AllocOutput>,
 }
 
 impl HookOutput {
@@ -149,7 +154,8 @@ impl Hooks {
         capabilities: &Capabilities,
         cancel: &Cancel,
     ) -> Result<HookOutput, (EventKind, PluginError)> {
-        let mut output = HookOutput::default();
+        let mut output =
+            from_alloc::wait(scope, cancel).map_err(|error| (EventKind::SetupFailure, error))?;
         for hook in &mut self.0 {
             let start = Start { scope, capabilities, cancel, earlier: &output };
             let made = check_cancel(cancel).and_then(|()| hook.set_up(&start));

@@ -83,13 +83,16 @@ pub(super) fn private_mode(task: &TaskSnapshot) -> u32 {
     if task.record.dynamic_user.is_some() { 0o710 } else { 0o700 }
 }
 
+/// Opens an allocation's directory, and makes it first if need be.
+pub(in crate::alloc) fn alloc_root(dir: &Path) -> io::Result<OwnedFd> {
+    let (parent, id) = dir.parent().zip(dir.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    ensure(&dirs::make_passage(parent)?, id, 0o700, None)
+}
+
 /// Makes what is missing of the shared directory and of the task's own. Returns the allocation's.
 fn build(scope: &TaskScope, isolation: FsIsolation, user: Option<&User>) -> io::Result<OwnedFd> {
     let task = scope.snapshot();
-    let (name, alloc_dir) = (&task.spec().name, &task.alloc.dir);
-    let (parent, id) =
-        alloc_dir.parent().zip(alloc_dir.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let root = ensure(&dirs::make_passage(parent)?, id, 0o700, None)?;
+    let (name, root) = (&task.spec().name, alloc_root(&task.alloc.dir)?);
     let nobody = if geteuid().is_root() { User::find("nobody")? } else { None };
     let shared = ensure(&root, "alloc", 0o777, nobody.as_ref())?;
     for name in ["logs", "data", "tmp"] {

@@ -12,6 +12,7 @@ pub(crate) use thread::Placement;
 use thread::{Command, Placed, State};
 pub(crate) use volumes::{not_found as volume_not_found, users as volume_users};
 
+use super::alloc_hooks::HookWorker;
 use super::command::AllocCommand;
 use super::event::EventKind;
 use super::hooks::{self, Hooks, dirs};
@@ -53,6 +54,9 @@ impl Manager {
         route_driver_events(&shared);
         let (commands, receiver) = unbounded();
         let state = State::new(&shared, commands.clone(), on_finished, loaded.allocs);
+        for (id, record) in loaded.hooks {
+            shared.alloc(&id).inspect(|alloc| alloc.hooks.set_record(Some(record)));
+        }
         hooks::cgroup::share_free_cores(&shared);
         let thread = Thread::spawn("hostler-allocs", move || state.run(&receiver));
         let thread = thread.inspect_err(|_| shared.writer.close()).map_err(TaskError::Thread)?;
@@ -197,6 +201,7 @@ impl Manager {
                     log::warn!("task {:?} could not be cleaned up: {error}", scope.view().name);
                 }
             }
+            HookWorker::tear_down_now(&self.shared, &alloc);
         }
         if let Err(error) = dirs::remove(&self.shared.root) {
             log::warn!("{error}");

@@ -52,20 +52,28 @@ impl InUse {
             for task in tasks.filter(|task| task.holds_resources() && counts(task)) {
                 in_use.add(shared, &task);
             }
+            // Until the tear-down, its ports may be mapped and its volumes mounted.
+            if alloc.hooks.record().is_some() && counts(&alloc.snapshot(0)) {
+                in_use.add_alloc(&alloc.record());
+            }
         }
         in_use
     }
 
     fn add(&mut self, shared: &Shared, task: &TaskSnapshot) {
         self.tasks += 1;
-        if self.allocs.insert(task.alloc.id.clone()) {
-            self.add_ports(&task.alloc.ports);
-            self.writers.add(&task.alloc.spec);
-        }
+        self.add_alloc(&task.alloc);
         self.devices.extend(pairs(task.devices()));
         self.cores.extend(&task.assigned().cores);
         self.mhz += task.cpu_mhz(shared.topology());
         self.memory_mb += u64::from(task.request().memory_mb);
+    }
+
+    fn add_alloc(&mut self, alloc: &AllocRecord) {
+        if self.allocs.insert(alloc.id.clone()) {
+            self.add_ports(&alloc.ports);
+            self.writers.add(&alloc.spec);
+        }
     }
 
     fn add_ports(&mut self, ports: &[PortMapping]) {

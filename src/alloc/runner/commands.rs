@@ -72,7 +72,9 @@ impl AllocRunner {
 
     /// Whether the group is on its way to finishing, with no way back.
     pub(super) fn is_ending(&self) -> bool {
-        self.halt() >= Some(Halt::Shutdown) || self.view.record().stop.is_some()
+        self.halt() >= Some(Halt::Shutdown)
+            || self.view.record().stop.is_some()
+            || self.hooks.is_tearing_down()
     }
 
     fn update(&mut self, mut spec: AllocSpec) {

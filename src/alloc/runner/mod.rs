@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
+use super::alloc_hooks::{Goal, HookWorker};
 use super::command::AllocCommand;
 use super::event::EventKind;
 use super::lifecycle::{self, Cause, GroupState, Progress, Steps};
@@ -35,6 +36,7 @@ struct AllocRunner {
     view: Arc<AllocView>,
     /// For each task, its runner's thread. While it has none, this thread writes its record.
     threads: Vec<Option<Thread>>,
+    hooks: HookWorker,
     halting: Option<Halting>,
     /// Stopped tasks that are to run again once they have finished.
     to_revive: BTreeSet<usize>,
@@ -49,6 +51,7 @@ struct AllocRunner {
 pub(super) fn run(shared: Arc<Shared>, view: Arc<AllocView>, commands: Receiver<AllocCommand>) {
     let mut runner = AllocRunner {
         threads: view.tasks.iter().map(|_| None).collect(),
+        hooks: HookWorker::new(shared.clone(), view.clone()),
         shared,
         view,
         halting: None,
@@ -69,8 +72,7 @@ pub(super) fn run(shared: Arc<Shared>, view: Arc<AllocView>, commands: Receiver<
             Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
         }
     }
-    let finished = runner.view.tasks.iter().all(|task| task.record().outcome().is_some());
-    if finished {
+    if runner.have_tasks_finished() && runner.hooks.is_torn_down() {
         let mut record = runner.view.record();
         Arc::make_mut(&mut record).finished_at = Some(SystemTime::now());
         runner.view.publish(record);
@@ -103,7 +105,44 @@ impl AllocRunner {
             && (self.is_detaching
                 || self.halt() == Some(Halt::Shutdown)
                     && !self.progress().contains(&Progress::Busy)
-                || self.indexes().all(|index| self.record_of(index).outcome().is_some()))
+                || self.have_tasks_finished() && self.hooks.is_torn_down())
+    }
+
+    fn have_tasks_finished(&self) -> bool {
+        self.indexes().all(|index| self.record_of(index).outcome().is_some())
+    }
+
+    /// Whether all tasks are to end at once, with no poststop task. So it is after a forced stop, and
+    /// after a stop that comes before the allocation's first set-up has ended.
+    fn is_cut_short(&self) -> bool {
+        self.halting.as_ref().is_some_and(|Halting { halt, request, .. }| {
+            request.force
+                || *halt == Halt::Stop
+                    && self.view.hooks.is_pending()
+                    && self
+                        .indexes()
+                        .map(|index| self.record_of(index))
+                        .all(|task| task.started_at.is_none() && task.stage != Stage::Starting)
+        })
+    }
+
+    /// Moves the hooks on. Returns whether a stop waits for them, and when to look again.
+    fn advance_hooks(&mut self, is_cut_short: bool) -> (bool, Option<Duration>) {
+        let goal = match self.halting.is_some() || self.delayed_restart.is_some() {
+            _ if self.is_idle() && self.have_tasks_finished() => Goal::TornDown,
+            _ if is_cut_short => Goal::Idle,
+            true => Goal::Withdrawn,
+            false => Goal::SetUp,
+        };
+        let was_held = self.hooks.holds_the_stop();
+        let retry_after = self.hooks.advance(goal);
+        let is_held = self.hooks.holds_the_stop();
+        // The group's `shutdown_delay` begins when its services have been withdrawn.
+        if was_held || is_held {
+            let delays = self.halting.iter_mut().map(|it| &mut it.since);
+            delays.chain(&mut self.delayed_restart).for_each(|since| *since = Instant::now());
+        }
+        (is_held, retry_after)
     }
 
     /// Changes the allocation's record. After an error it is stored as soon as it can be.
@@ -143,13 +182,13 @@ impl AllocRunner {
             self.begin_halt(Halt::Stop, StopRequest::default());
         }
 
+        let is_cut_short = self.is_cut_short();
+        let (is_held, hooks_after) = self.advance_hooks(is_cut_short);
         let restart_after = self.restart_when_due();
         let delay_left = self.shutdown_delay_left(&progress);
         let Steps { start, mut halt } = match &self.halting {
-            Some(Halting { request: StopRequest { force: true, .. }, .. }) => {
-                Steps { start: Vec::new(), halt: self.indexes().collect() }
-            }
-            Some(_) if delay_left.is_some() => Steps::default(),
+            Some(_) if is_cut_short => Steps { start: Vec::new(), halt: self.indexes().collect() },
+            Some(_) if is_held || delay_left.is_some() => Steps::default(),
             Some(halting) => group.next_to_halt(halting.halt),
             None if is_recovering => Steps::default(),
             None => Steps { start: group.next_to_start(), halt: Vec::new() },
@@ -165,7 +204,7 @@ impl AllocRunner {
         }
         let resumed = self.indexes().filter(|&index| progress[index] == Progress::Busy);
         let respawn_after = self.spawn_task_threads(start.into_iter().chain(halt).chain(resumed));
-        [delay_left, restart_after, respawn_after].into_iter().flatten().min()
+        [hooks_after, delay_left, restart_after, respawn_after].into_iter().flatten().min()
     }
 
     fn begin_halt(&mut self, halt: Halt, request: StopRequest) {

@@ -67,6 +67,7 @@ impl ConfigSources<'_> {
             alloc_id: alloc.id.clone(),
             node_name: variables.node["node.unique.name"].clone(),
             node_id: variables.node["node.unique.id"].clone(),
+            network_isolation: self.from_hooks.alloc.isolation.clone(),
             env: variables.env,
             ..TaskConfig::default()
         })

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::interpolate::{Environment, Filled, Map, cleaned};
+use super::interpolate::{self, Environment, Filled, Map, cleaned};
 use super::port_variables;
 use crate::alloc::shared::Shared;
 use crate::alloc::snapshot::TaskSnapshot;
 use crate::model::{FsIsolation, IdSet, Node, TaskNetwork};
+use crate::plugin::PluginError;
 use crate::sys::address::NodeAddress;
 use crate::sys::isolation::privileges::User;
 use crate::sys::{attributes, machine};
@@ -91,6 +92,80 @@ impl HookVariables {
     }
 }
 
+fn set_meta<'a>(
+    env: &mut Environment<'a>,
+    written: BTreeMap<&'a String, &'a String>,
+) -> Result<(), String> {
+    let mut meta = Vec::new();
+    for (key, value) in written {
+        meta.push((env.fill(key, 0).map_err(|why| format!("a key of meta: {why}"))?, value));
+    }
+    let upper: Vec<_> = meta.iter().map(|(key, value)| (key.to_uppercase(), *value)).collect();
+    // Each name has one definition, so that a value which names itself stays as it is.
+    let meta = upper.into_iter().chain(meta);
+    let meta = meta.map(|(key, value)| (cleaned(&format!("NOMAD_META_{key}")).into_owned(), value));
+    for (name, value) in BTreeMap::from_iter(meta) {
+        env.set_template(&name, value);
+    }
+    Ok(())
+}
+
+/// What `${...}` can name in a group's own blocks, which belong to no task.
+#[cfg_attr(not(feature = "jobs"), allow(dead_code))]
+pub(in crate::alloc) struct GroupEnv {
+    pub(in crate::alloc) env: Map,
+    pub(in crate::alloc) properties: Map,
+}
+
+#[cfg_attr(not(feature = "jobs"), allow(dead_code))]
+impl GroupEnv {
+    /// `task` is any task of the group.
+    pub(in crate::alloc) fn new(
+        shared: &Shared,
+        task: &TaskSnapshot,
+        from_hooks: &Map,
+    ) -> Result<Self, PluginError> {
+        let (properties, spec) = (properties(shared, &shared.node()), &task.alloc.spec);
+        let mut env = Environment::new(&properties);
+        for (name, value) in of_group(shared, task, &properties, None) {
+            env.set(&name, value);
+        }
+        let meta = [&spec.job.meta, &spec.group.meta].into_iter().flatten().collect();
+        set_meta(&mut env, meta).map_err(PluginError::invalid)?;
+        from_hooks.iter().for_each(|(name, value)| env.set_template(name, value));
+        let env = env.finish().map_err(PluginError::invalid)?.env;
+        Ok(Self { env, properties })
+    }
+
+    pub(in crate::alloc) fn fill(&self, text: &str) -> Result<String, PluginError> {
+        interpolate::fill(text, &self.env, &self.properties).map_err(PluginError::invalid)
+    }
+}
+
+/// The `NOMAD_*` variables that do not depend on the task, but for its driver's map of ports.
+fn of_group(shared: &Shared, task: &TaskSnapshot, node: &Map, driver: Option<&TaskNetwork>) -> Map {
+    let (alloc, spec) = (&task.alloc, &task.alloc.spec);
+    let own = shared.alloc(&alloc.id).and_then(|it| it.network());
+    let mut env = port_variables::of_group(task, own.as_deref(), driver);
+    let mut set = |name: &str, value: &dyn ToString| {
+        env.insert(format!("NOMAD_{name}"), value.to_string());
+    };
+    set("ALLOC_ID", &alloc.id);
+    set("SHORT_ALLOC_ID", &alloc.id.get(..8).unwrap_or_default());
+    set("ALLOC_NAME", &spec.name());
+    set("ALLOC_INDEX", &spec.index);
+    set("GROUP_NAME", &spec.group.name);
+    set("JOB_ID", &spec.job.id.id);
+    set("JOB_NAME", &spec.job.name);
+    if let Some(parent) = spec.job.id.parent() {
+        set("JOB_PARENT_ID", &parent.id);
+    }
+    set("NAMESPACE", &spec.job.id.namespace);
+    set("DC", &node["node.datacenter"]);
+    set("REGION", &node["node.region"]);
+    env
+}
+
 impl Sources<'_> {
     /// Later sources win: the host's own variables, `NOMAD_*`, `meta`, the task's `env`, its
     /// devices', and its templates'.
@@ -100,18 +175,7 @@ impl Sources<'_> {
         {
             env.set(&name, value);
         }
-        let mut meta = Vec::new();
-        for (key, value) in self.task.meta() {
-            meta.push((env.fill(key, 0).map_err(|why| format!("a key of meta: {why}"))?, value));
-        }
-        let upper: Vec<_> = meta.iter().map(|(key, value)| (key.to_uppercase(), *value)).collect();
-        // Each name has one definition, so that a value which names itself stays as it is.
-        let meta = upper.into_iter().chain(meta);
-        let meta =
-            meta.map(|(key, value)| (cleaned(&format!("NOMAD_META_{key}")).into_owned(), value));
-        for (name, value) in BTreeMap::from_iter(meta) {
-            env.set_template(&name, value);
-        }
+        set_meta(&mut env, self.task.meta())?;
         let HookVariables { defaults, devices, rendered, .. } = self.from_hooks;
         for (name, value) in [defaults, &task.env, devices].into_iter().flatten() {
             env.set_template(name, value);
@@ -152,8 +216,7 @@ impl Sources<'_> {
 
     fn standard(&self) -> Map {
         let (alloc, record, request) = (&self.task.alloc, &self.task.record, self.task.request());
-        let spec = &alloc.spec;
-        let mut env = Map::new();
+        let mut env = port_variables::of_tasks(self.task, self.network);
         let mut set = |name: &str, value: &dyn ToString| {
             env.insert(format!("NOMAD_{name}"), value.to_string());
         };
@@ -166,23 +229,10 @@ impl Sources<'_> {
         set("ALLOC_DIR", &shared.join("alloc").display());
         set("TASK_DIR", &own.join("local").display());
         set("SECRETS_DIR", &own.join("secrets").display());
-        set("ALLOC_ID", &alloc.id);
-        set("SHORT_ALLOC_ID", &alloc.id.get(..8).unwrap_or_default());
-        set("ALLOC_NAME", &spec.name());
-        set("ALLOC_INDEX", &spec.index);
         set("TASK_NAME", &self.task.spec().name);
         if let Some(parent) = record.cgroup.as_ref().and_then(|it| it.parent_v2()) {
             set("PARENT_CGROUP", &parent.display());
         }
-        set("GROUP_NAME", &spec.group.name);
-        set("JOB_ID", &spec.job.id.id);
-        set("JOB_NAME", &spec.job.name);
-        if let Some(parent) = spec.job.id.parent() {
-            set("JOB_PARENT_ID", &parent.id);
-        }
-        set("NAMESPACE", &spec.job.id.namespace);
-        set("DC", &self.node["node.datacenter"]);
-        set("REGION", &self.node["node.region"]);
         set("CPU_LIMIT", &self.task.cpu_mhz(self.shared.topology()));
         set("MEMORY_LIMIT", &request.memory_mb);
         if request.memory_max() != 0 {
@@ -191,7 +241,7 @@ impl Sources<'_> {
         if !self.task.assigned().cores.is_empty() {
             set("CPU_CORES", &IdSet::from_iter(self.task.assigned().cores.iter().copied()));
         }
-        env.extend(port_variables::all(self.task, self.network));
+        env.extend(of_group(self.shared, self.task, self.node, self.network));
         env
     }
 }

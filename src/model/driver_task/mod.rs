@@ -16,7 +16,9 @@ pub use capabilities::{Capabilities, FsIsolation};
 pub use config::{TaskConfig, TaskMount};
 pub use created::CreatedResources;
 pub use exec::{ExecInput, ExecOutput, ExecResult};
-pub use network::{DnsConfig, HostsEntry, NetworkIsolation, NetworkMode, TaskNetwork};
+pub use network::{
+    AllocNetwork, DnsConfig, HostsEntry, NetworkIsolation, NetworkMode, TaskNetwork,
+};
 pub use resources::{LinuxResources, NetworkResource, PortMapping, Resources, TaskUpdate};
 pub use status::{ExitResult, StoredHandle, TaskState, TaskStatus};
 pub use usage::{CpuUsage, MemoryUsage, ResourceUsage, TaskStats};

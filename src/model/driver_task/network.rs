@@ -59,6 +59,21 @@ pub struct DnsConfig {
     pub options: Vec<String>,
 }
 
+/// An allocation's place in a bridge or CNI network.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AllocNetwork {
+    /// The name of its interface, inside its namespace.
+    pub interface: String,
+    /// Its IPv4 address, or its IPv6 address if it has no other.
+    pub address: String,
+    /// Its IPv6 address. It may be empty.
+    pub address_ipv6: String,
+    /// The resolver that the network's plugins have named.
+    pub dns: Option<DnsConfig>,
+}
+
 /// Where a driver says that a task can be reached.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
