@@ -5,14 +5,14 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 
 use super::TaskError;
-use super::record::{AllocSpec, StopRequest};
+use super::record::{AllocSpec, Health, StopRequest};
 
 /// Where a command's result goes. If it is dropped unanswered, the allocation has finished or the
 /// host has ended.
 pub(crate) type Reply = Sender<Result<(), TaskError>>;
 
 pub(crate) enum AllocCommand {
-    /// Takes a new version of its job that changes only what needs no new run.
+    /// Takes a new version of its job that changes only what needs no new run, or a promotion.
     Update(AllocSpec),
     Stop(StopRequest, Option<Reply>),
     /// Stops the task at that place in the group, until a restart or an update.
@@ -27,6 +27,8 @@ pub(crate) enum AllocCommand {
         change: TaskChange,
         reply: Reply,
     },
+    /// Takes an operator's verdict.
+    SetHealth(Health, Reply),
     /// Stops the tasks in order, so that they run again after the machine's next boot.
     Shutdown,
     /// Ends the threads, and leaves the tasks as they are.

@@ -62,6 +62,8 @@ pub enum EventKind {
     SkippingShutdownDelay,
     /// It has stopped as it was told to.
     Killed,
+    /// Its allocation has not become healthy for a deployment.
+    AllocUnhealthy,
     /// The host has something else to say.
     #[default]
     Message,
@@ -112,6 +114,7 @@ impl fmt::Display for EventKind {
             Self::WaitingForShutdownDelay => "Waiting for shutdown delay",
             Self::SkippingShutdownDelay => "Skipping shutdown delay",
             Self::Killed => "Killed",
+            Self::AllocUnhealthy => "Alloc Unhealthy",
             Self::Message => "Task Message",
         })
     }

@@ -134,6 +134,7 @@ fn empty_alloc(first: &OldTask, serial: u64) -> AllocRecord {
         volume_ids: Default::default(),
         stop: None,
         stopped_tasks: Default::default(),
+        health: None,
         finished_at: None,
     }
 }

@@ -16,6 +16,7 @@ mod device_use;
 mod error;
 mod event;
 mod gc;
+mod health;
 mod hook_state;
 mod hooks;
 mod inbox;
@@ -53,9 +54,10 @@ pub use lease::Lease;
 pub(crate) use lease::free_devices;
 pub(crate) use manager::{Manager, Placement, volume_not_found, volume_users};
 pub(crate) use record::{
-    AllocRecord, AllocSpec, Halt, JobHeader, Origin, Outcome, Rescheduled, Stage, StopRequest,
+    AllocRecord, AllocSpec, Halt, Health, JobHeader, Origin, Outcome, Rescheduled, Stage,
+    StopRequest,
 };
-pub(crate) use resources::check_change;
+pub(crate) use resources::{MOST_TASKS, check_change};
 pub(crate) use shared::{HostParts, RegisterCsi, Shared};
 pub(crate) use single_run::SingleRun;
 pub(crate) use snapshot::TaskSnapshot;

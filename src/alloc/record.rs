@@ -69,6 +69,12 @@ pub(crate) struct AllocSpec {
     pub(crate) previous: Option<String>,
     /// The failures that led up to it, oldest first.
     pub(crate) reschedules: Vec<Rescheduled>,
+    /// The deployment that waits for its health.
+    #[serde(default)]
+    pub(crate) deployment_id: Option<String>,
+    /// Whether it is a canary that has not been promoted.
+    #[serde(default)]
+    pub(crate) is_canary: bool,
 }
 
 impl AllocSpec {
@@ -82,7 +88,16 @@ impl AllocSpec {
     }
 
     pub(crate) fn new(job: Arc<JobHeader>, group: Arc<Group>, index: u32, origin: Origin) -> Self {
-        Self { job, group, index, origin, previous: None, reschedules: Vec::new() }
+        Self {
+            job,
+            group,
+            index,
+            origin,
+            previous: None,
+            reschedules: Vec::new(),
+            deployment_id: None,
+            is_canary: false,
+        }
     }
 
     /// `NOMAD_ALLOC_NAME`.
@@ -115,6 +130,25 @@ impl StopRequest {
     }
 }
 
+/// The verdict on an allocation, for its deployment or for the drain that has moved it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Health {
+    pub(crate) is_healthy: bool,
+    pub(crate) time: SystemTime,
+    /// Why it is unhealthy.
+    pub(crate) reason: Option<String>,
+}
+
+impl Health {
+    pub(crate) fn healthy() -> Self {
+        Self { is_healthy: true, time: SystemTime::now(), reason: None }
+    }
+
+    pub(crate) fn unhealthy(reason: String) -> Self {
+        Self { is_healthy: false, time: SystemTime::now(), reason: Some(reason) }
+    }
+}
+
 /// One copy of a group. Its runner writes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct AllocRecord {
@@ -133,6 +167,9 @@ pub(crate) struct AllocRecord {
     pub(crate) stop: Option<StopRequest>,
     /// The tasks that were stopped one by one, by their places in the group.
     pub(crate) stopped_tasks: BTreeSet<usize>,
+    /// A new deployment clears it.
+    #[serde(default)]
+    pub(crate) health: Option<Health>,
     /// Set once its runner has ended for good. It follows from its tasks' and hooks' records.
     #[serde(skip)]
     pub(crate) finished_at: Option<SystemTime>,

@@ -85,6 +85,8 @@ pub(crate) struct Shared {
     table: Mutex<Table>,
     /// Notified at each change of a job, an allocation or a task.
     pub(crate) changes: Arc<Changes>,
+    /// Notified at each verdict on an allocation's health.
+    pub(crate) verdicts: Changes,
     has_ended: AtomicBool,
     /// Where each followed task's output goes, by the task's id.
     pub(crate) followers: Mutex<BTreeMap<String, Sender<OutputReceiver>>>,
@@ -115,6 +117,7 @@ impl Shared {
             volumes,
             table: Mutex::default(),
             changes: Arc::default(),
+            verdicts: Changes::default(),
             has_ended: AtomicBool::new(false),
             followers: Mutex::default(),
             log_errors: LogErrorListener::default(),

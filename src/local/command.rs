@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 
+use super::rollout::Action;
 use crate::alloc::TaskError;
 use crate::job::{Job, JobId};
 use crate::model::Node;
@@ -38,6 +39,12 @@ pub(super) enum Command {
         id: JobId,
         alloc_ids: Vec<String>,
         skip_delay: bool,
+        reply: Reply<()>,
+    },
+    Deployment {
+        job: JobId,
+        id: String,
+        action: Action,
         reply: Reply<()>,
     },
     ForceLaunch(JobId, Reply<Child>),

@@ -7,6 +7,7 @@ use crossbeam_channel::{Sender, bounded, unbounded};
 
 use super::command::{Child, Command, Reply, Submission};
 use super::record::JobRecord;
+use super::rollout::Action;
 use super::thread::State;
 use super::view::{JobView, Views};
 use crate::alloc::{HostParts, Manager, TaskError};
@@ -76,6 +77,16 @@ impl LocalJobs {
         skip_delay: bool,
     ) -> Result<(), TaskError> {
         self.ask(|reply| Command::Replace { id, alloc_ids, skip_delay, reply })
+    }
+
+    /// Acts on the deployment of `job` that has that `id`.
+    pub(crate) fn act_on_deployment(
+        &self,
+        job: JobId,
+        id: String,
+        action: Action,
+    ) -> Result<(), TaskError> {
+        self.ask(|reply| Command::Deployment { job, id, action, reply })
     }
 
     pub(crate) fn force_launch(&self, id: JobId) -> Result<Child, TaskError> {

@@ -6,18 +6,26 @@
 #[cfg(feature = "jobs")]
 mod backend;
 mod command;
+mod deployment;
 mod handle;
+mod observed;
 mod reconcile;
 mod record;
 mod reschedule;
+mod rollout;
+#[cfg(test)]
+mod simulation;
 mod thread;
 mod view;
 
 #[cfg(feature = "jobs")]
 pub(crate) use backend::LocalBackend;
 pub(crate) use command::{Child, Submission};
+pub use deployment::DeploymentPhase;
+pub(crate) use deployment::{DeploymentRecord, GroupRollout};
 pub(crate) use handle::LocalJobs;
 pub(crate) use reconcile::{Counts, Difference, reconcile};
 pub(crate) use record::{JobRecord, StoredVersion};
-pub(crate) use thread::rehearse;
+pub(crate) use rollout::Action;
+pub(crate) use thread::{next_record, rehearse};
 pub(crate) use view::{Blocked, JobView, Standing};

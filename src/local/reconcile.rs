@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::deployment::{DeploymentPhase, DeploymentRecord, GroupRollout};
+use super::observed::{Observed, observe};
 use super::record::JobRecord;
 use super::reschedule;
-use crate::alloc::{AllocRecord, AllocSpec, AllocView, JobHeader, Origin};
+use crate::alloc::{AllocSpec, AllocView, JobHeader, Origin};
 use crate::job::{Group, Job, Task};
 
 /// What is to happen to the allocations of one group.
@@ -17,21 +19,25 @@ pub(crate) struct Counts {
     pub(crate) replace: u32,
     pub(crate) update_in_place: u32,
     pub(crate) keep: u32,
+    pub(crate) canary: u32,
 }
 
-/// What it takes to make a job's allocations match it.
-#[derive(Default)]
+/// The next steps towards allocations that match their job. Allocations are named by their ids.
+#[derive(Debug, Default)]
 pub(crate) struct Difference {
     /// Allocations that have not finished, and must.
-    pub(crate) to_stop: Vec<Arc<AllocView>>,
-    pub(super) to_update: Vec<(Arc<AllocView>, AllocSpec)>,
+    pub(super) to_stop: BTreeSet<String>,
+    pub(super) to_update: BTreeMap<String, AllocSpec>,
     /// Allocations that can be placed now.
     pub(super) to_place: Vec<AllocSpec>,
     /// Those that can once the one that they replace has finished.
     pub(super) to_place_later: Vec<AllocSpec>,
-    /// The failed allocations that will be replaced, by id: when, and after what delay.
+    /// Whether a deployment keeps a copy from the latest version.
+    pub(crate) holds_back: bool,
+    /// The failed allocations that will be replaced: when, and after what delay.
     pub(crate) reschedules: BTreeMap<String, (SystemTime, Duration)>,
-    /// The latest allocation of each copy that the job has, or had when it was stopped.
+    /// The latest allocation of each copy that the job has, or had when it was stopped, and of each
+    /// canary.
     pub(crate) current: BTreeSet<String>,
     pub(crate) counts: BTreeMap<String, Counts>,
 }
@@ -39,25 +45,30 @@ pub(crate) struct Difference {
 impl Difference {
     /// Whether the allocations match the job, apart from failures that wait to be rescheduled.
     pub(crate) fn is_empty(&self) -> bool {
-        self.to_stop.is_empty() && self.to_update.is_empty() && !self.needs_placement()
+        self.to_stop.is_empty()
+            && self.to_update.is_empty()
+            && !self.needs_placement()
+            && !self.holds_back
     }
 
     pub(crate) fn needs_placement(&self) -> bool {
         !self.to_place.is_empty() || !self.to_place_later.is_empty()
     }
 
-    fn count(&mut self, group: &str) -> &mut Counts {
+    pub(super) fn count(&mut self, group: &str) -> &mut Counts {
         self.counts.entry(group.to_owned()).or_default()
+    }
+
+    fn stop(&mut self, allocs: &[&Observed]) {
+        for alloc in allocs.iter().filter(|alloc| !alloc.is_finished()) {
+            self.count(&alloc.spec.group.name).stop += 1;
+            self.to_stop.insert(alloc.id.clone());
+        }
     }
 }
 
-/// One allocation, as it was when the comparison began.
-struct Existing {
-    view: Arc<AllocView>,
-    record: Arc<AllocRecord>,
-}
-
 /// What becomes of the latest allocation of one copy.
+#[derive(Clone, Copy, PartialEq)]
 enum Fate {
     Keep,
     UpdateInPlace,
@@ -66,91 +77,223 @@ enum Fate {
     Reschedule(SystemTime, Duration),
 }
 
-/// `allocs` are the job's, oldest first. `is_due` says whether the delay of a failed one is over.
-pub(crate) fn reconcile(
+/// The allocations that each copy has had, by its group and index. The latest is the last.
+type Copies<'a> = BTreeMap<(&'a str, u32), Vec<&'a Observed>>;
+
+/// `allocs` are the job's, oldest first. No failed one is taken to be due.
+pub(crate) fn reconcile(record: &JobRecord, allocs: &[Arc<AllocView>]) -> Difference {
+    compare(record, &observe(allocs), &|_| false)
+}
+
+/// `is_due` says whether the delay of a failed allocation is over.
+pub(super) fn compare(
     record: &JobRecord,
-    allocs: &[Arc<AllocView>],
-    is_due: impl Fn(&str) -> bool,
+    allocs: &[Observed],
+    is_due: &dyn Fn(&str) -> bool,
 ) -> Difference {
-    let mut copies = BTreeMap::<_, Vec<_>>::new();
-    for view in allocs {
-        let alloc = view.record();
-        // A one-off run is its caller's, unless its job is being purged.
-        if alloc.spec.origin != Origin::OneOff || record.latest().is_none() {
-            let copy = (alloc.spec.group.name.clone(), alloc.spec.index);
-            copies.entry(copy).or_default().push(Existing { view: view.clone(), record: alloc });
-        }
-    }
+    let (mut copies, mut canaries) = (Copies::new(), Copies::new());
     let mut difference = Difference::default();
-    // A periodic or parameterized job has children in place of allocations.
-    if let Some(latest) = record.latest().filter(|it| it.job.launcher_block().is_none()) {
-        let mut comparison = Comparison { record, job: &latest.job, same_runs: BTreeMap::new() };
-        for wanted in AllocSpec::all_of(&latest.job, Origin::Declared(latest.version)) {
-            let copy = (wanted.group.name.clone(), wanted.index);
-            if latest.stopped {
-                difference.current.extend(
-                    copies.get(&copy).and_then(|it| it.last()).map(|it| it.view.id.clone()),
-                );
-            } else {
-                comparison.compare(
-                    wanted,
-                    copies.remove(&copy).unwrap_or_default(),
-                    &is_due,
-                    &mut difference,
-                );
-            }
+    let (latest, active) = (record.latest(), record.active_deployment());
+    // A one-off run is its caller's, unless its job is being purged.
+    for alloc in allocs.iter().filter(|it| it.spec.origin != Origin::OneOff || latest.is_none()) {
+        let copy = (&*alloc.spec.group.name, alloc.spec.index);
+        if !record.is_extra_canary(&alloc.spec) {
+            copies.entry(copy).or_default().push(alloc);
+        } else if active.is_some_and(|deployment| alloc.is_in(&deployment.id)) {
+            canaries.entry(copy).or_default().push(alloc);
+        } else {
+            difference.stop(&[alloc]);
         }
     }
-    for unwanted in copies.into_values().flatten().filter(|it| !it.record.is_finished()) {
-        difference.count(&unwanted.record.spec.group.name).stop += 1;
-        difference.to_stop.push(unwanted.view);
+    // A periodic or parameterized job has children in place of allocations.
+    if let Some(latest) = latest.filter(|it| it.job.launcher_block().is_none()) {
+        // A promoted canary goes before a later allocation of the version that it replaces.
+        for had in copies.values_mut() {
+            had.sort_by_key(|alloc| alloc.version().min(Some(latest.version)));
+        }
+        let header = Arc::new(JobHeader::from(&*latest.job));
+        for group in &latest.job.groups {
+            if latest.stopped {
+                let last = |index: u32| copies.get(&(&*group.name, index))?.last();
+                difference
+                    .current
+                    .extend((0..group.count).filter_map(last).map(|it| it.id.clone()));
+                continue;
+            }
+            let origin = Origin::Declared(latest.version);
+            let deployment = record.deployment().filter(|it| it.groups.contains_key(&group.name));
+            let mut comparison = Comparison {
+                record,
+                job: &latest.job,
+                template: AllocSpec::new(header.clone(), Arc::new(group.clone()), 0, origin),
+                deployment,
+                is_due,
+                same_runs: BTreeMap::new(),
+                difference: &mut difference,
+            };
+            let mut take = |index: u32| copies.remove(&(&*group.name, index)).unwrap_or_default();
+            comparison.compare_copies(&mut take);
+            let mut take = |index: u32| canaries.remove(&(&*group.name, index)).unwrap_or_default();
+            comparison.compare_canaries(&mut take);
+        }
+    }
+    for unwanted in copies.values().chain(canaries.values()) {
+        difference.stop(unwanted);
     }
     difference
 }
 
+/// The comparison of one group.
 struct Comparison<'a> {
     record: &'a JobRecord,
     job: &'a Job,
-    /// Whether a group at an earlier version can run on as the latest, by its name and version.
-    same_runs: BTreeMap<(String, u64), bool>,
+    /// The group's first copy at the latest version, outside any deployment.
+    template: AllocSpec,
+    /// That of the latest version, if the group is part of it.
+    deployment: Option<&'a DeploymentRecord>,
+    is_due: &'a dyn Fn(&str) -> bool,
+    /// Whether the group at an earlier version can run on as the latest, by that version.
+    same_runs: BTreeMap<u64, bool>,
+    difference: &'a mut Difference,
 }
 
-impl Comparison<'_> {
-    /// Adds what it takes to have `wanted`, given the allocations that its copy has had.
-    fn compare(
-        &mut self,
-        mut wanted: AllocSpec,
-        mut had: Vec<Existing>,
-        is_due: impl Fn(&str) -> bool,
-        difference: &mut Difference,
-    ) {
-        let group = wanted.group.clone();
-        let Some(latest) = had.pop() else {
-            difference.count(&group.name).create += 1;
-            return difference.to_place.push(wanted);
-        };
-        had.retain(|earlier| !earlier.record.is_finished());
-        difference.count(&group.name).stop += had.len() as u32;
-        let must_wait = !had.is_empty() || !latest.record.is_finished();
-        difference.to_stop.extend(had.into_iter().map(|earlier| earlier.view));
-        difference.current.insert(latest.view.id.clone());
+impl<'a> Comparison<'a> {
+    fn rollout(&self) -> Option<&'a GroupRollout> {
+        self.deployment?.groups.get(&self.template.group.name)
+    }
 
-        let old = &latest.record.spec;
-        match self.fate(&latest, &wanted) {
-            Fate::Keep => return difference.count(&group.name).keep += 1,
+    fn is_in_phase(&self, phase: DeploymentPhase) -> bool {
+        self.deployment.is_some_and(|deployment| deployment.phase == phase)
+    }
+
+    /// Whether the old copies run on beside canaries. A system job's canary takes its copy's place.
+    fn has_extra_canaries(&self) -> bool {
+        self.rollout().is_some_and(GroupRollout::awaits_promotion) && !self.job.kind.is_system()
+    }
+
+    fn wanted(&self, index: u32, is_canary: bool) -> AllocSpec {
+        let active = self.deployment.filter(|deployment| deployment.phase.is_active());
+        AllocSpec {
+            index,
+            deployment_id: active.map(|deployment| deployment.id.clone()),
+            is_canary: is_canary && active.is_some(),
+            ..self.template.clone()
+        }
+    }
+
+    fn compare_copies<'b>(&mut self, take: &mut dyn FnMut(u32) -> Vec<&'b Observed>) {
+        let (rollout, has_extra_canaries) = (self.rollout(), self.has_extra_canaries());
+        let is_canary = rollout.is_some_and(GroupRollout::awaits_promotion) && !has_extra_canaries;
+        let keeps_old = has_extra_canaries || self.is_in_phase(DeploymentPhase::Failed);
+        let oldest_kept = rollout.and_then(|it| it.oldest_version).filter(|_| keeps_old);
+        let mut free_slots = match rollout {
+            Some(rollout) if self.is_in_phase(DeploymentPhase::Running) => {
+                rollout.strategy.max_parallel
+            }
+            _ => 0,
+        };
+        let mut outdated = Vec::new();
+        for index in 0..self.template.group.count {
+            let (wanted, had) = (self.wanted(index, is_canary), take(index));
+            let behind = had.last().copied().filter(|latest| !self.gives_the_same_runs(latest));
+            match behind {
+                // If it has ended, it comes back as it was.
+                Some(old) if oldest_kept.is_some() && old.version() >= oldest_kept => {
+                    self.difference.holds_back = true;
+                    let spec = &old.spec;
+                    let same =
+                        AllocSpec::new(spec.job.clone(), spec.group.clone(), index, spec.origin);
+                    self.compare_copy(same, &had);
+                }
+                _ if has_extra_canaries && (behind.is_some() || had.is_empty()) => {
+                    self.difference.holds_back = true;
+                    self.difference.stop(&had);
+                }
+                Some(old) if rollout.is_some() && !old.is_finished() && !self.must_go(old) => {
+                    outdated.push((old, wanted, had));
+                }
+                _ => {
+                    let fate = self.compare_copy(wanted, &had);
+                    free_slots =
+                        free_slots.saturating_sub(self.slots_taken(fate, had.last().copied()));
+                }
+            }
+        }
+        // Those that may not be serving go first.
+        outdated.sort_by_key(|(old, ..)| {
+            old.spec.deployment_id.is_none() || old.verdict() == Some(true)
+        });
+        for (place, (old, wanted, had)) in outdated.into_iter().enumerate() {
+            if place < free_slots as usize {
+                self.compare_copy(wanted, &had);
+            } else {
+                self.difference.holds_back = true;
+                self.difference.current.insert(old.id.clone());
+                self.difference.stop(&had[..had.len() - 1]);
+            }
+        }
+    }
+
+    fn compare_canaries<'b>(&mut self, take: &mut dyn FnMut(u32) -> Vec<&'b Observed>) {
+        let is_active = self.deployment.is_some_and(|deployment| deployment.phase.is_active());
+        let Some(rollout) = self.rollout().filter(|_| is_active && self.has_extra_canaries())
+        else {
+            return;
+        };
+        for &index in &rollout.canary_indexes {
+            let had = take(index);
+            self.difference.count(&self.template.group.name).canary += u32::from(had.is_empty());
+            self.compare_copy(self.wanted(index, true), &had);
+        }
+    }
+
+    /// How much of `max_parallel` a copy takes up. An unhealthy one takes all of it.
+    fn slots_taken(&self, fate: Fate, latest: Option<&Observed>) -> u32 {
+        let (Some(deployment), Some(latest)) = (self.deployment, latest) else { return 1 };
+        match fate {
+            Fate::Replace => 1,
+            _ if !latest.is_in(&deployment.id) => 0,
+            _ => match latest.is_healthy() {
+                Some(true) => 0,
+                Some(false) => u32::MAX,
+                None => (latest.serial >= deployment.first_serial).into(),
+            },
+        }
+    }
+
+    /// Adds what it takes to have `wanted`, given the allocations that its copy has had. If that is
+    /// a new allocation, the result is [`Fate::Replace`].
+    fn compare_copy(&mut self, mut wanted: AllocSpec, had: &[&Observed]) -> Fate {
+        let group = wanted.group.clone();
+        let Some((&latest, earlier)) = had.split_last() else {
+            self.difference.count(&group.name).create += 1;
+            self.difference.to_place.push(wanted);
+            return Fate::Replace;
+        };
+        let fate = self.fate(latest, &wanted);
+        let (difference, old) = (&mut *self.difference, &latest.spec);
+        difference.stop(earlier);
+        difference.current.insert(latest.id.clone());
+        match fate {
+            Fate::Keep => {
+                difference.count(&group.name).keep += 1;
+                return fate;
+            }
             Fate::UpdateInPlace => {
                 difference.count(&group.name).update_in_place += 1;
-                let spec = AllocSpec {
-                    previous: old.previous.clone(),
-                    reschedules: old.reschedules.clone(),
-                    ..wanted
-                };
-                return difference.to_update.push((latest.view, spec));
+                wanted.previous.clone_from(&old.previous);
+                wanted.reschedules.clone_from(&old.reschedules);
+                wanted.is_canary = false;
+                if old.origin == wanted.origin {
+                    wanted.deployment_id.clone_from(&old.deployment_id);
+                }
+                difference.to_update.insert(latest.id.clone(), wanted);
+                return fate;
             }
-            Fate::Reschedule(failed_at, delay) if !is_due(&latest.view.id) => {
+            Fate::Reschedule(failed_at, delay) if !(self.is_due)(&latest.id) => {
                 difference.count(&group.name).keep += 1;
-                difference.reschedules.insert(latest.view.id.clone(), (failed_at + delay, delay));
-                return;
+                difference.reschedules.insert(latest.id.clone(), (failed_at + delay, delay));
+                return fate;
             }
             Fate::Reschedule(_, delay) => {
                 let policy = self.job.reschedule_policy(&group);
@@ -158,46 +301,62 @@ impl Comparison<'_> {
             }
             Fate::Replace => {}
         }
-        wanted.previous = Some(latest.view.id.clone());
-        if latest.record.is_finished() {
+        wanted.previous = Some(latest.id.clone());
+        if latest.is_finished() {
             difference.count(&group.name).create += 1;
         } else {
             difference.count(&group.name).replace += 1;
-            difference.to_stop.push(latest.view);
+            difference.to_stop.insert(latest.id.clone());
         }
-        if must_wait { &mut difference.to_place_later } else { &mut difference.to_place }
-            .push(wanted);
+        if had.iter().all(|alloc| alloc.is_finished()) {
+            difference.to_place.push(wanted);
+        } else {
+            difference.to_place_later.push(wanted);
+        }
+        Fate::Replace
     }
 
-    fn fate(&mut self, Existing { view, record }: &Existing, wanted: &AllocSpec) -> Fate {
-        let Origin::Declared(version) = record.spec.origin else { return Fate::Replace };
-        let is_outdated = record.spec.origin != wanted.origin;
-        let same_runs = self.same_runs.entry((wanted.group.name.clone(), version));
-        if record.stop.is_some()
-            || version < self.record.started_by
-            || self.record.to_replace.contains(&record.id)
-            || !*same_runs.or_insert_with(|| gives_the_same_runs(&record.spec, wanted))
-        {
+    /// Whether it is replaced whatever its job has become.
+    fn must_go(&self, alloc: &Observed) -> bool {
+        alloc.is_told_to_stop
+            || alloc.version() < Some(self.record.started_by)
+            || self.record.to_replace.contains(&alloc.id)
+    }
+
+    fn gives_the_same_runs(&mut self, alloc: &Observed) -> bool {
+        let Some(version) = alloc.version() else { return false };
+        let same_runs = self.same_runs.entry(version);
+        *same_runs.or_insert_with(|| gives_the_same_runs(&alloc.spec, &self.template))
+    }
+
+    fn fate(&mut self, alloc: &Observed, wanted: &AllocSpec) -> Fate {
+        let is_outdated = alloc.spec.origin != wanted.origin;
+        if self.must_go(alloc) || is_outdated && !self.gives_the_same_runs(alloc) {
             return Fate::Replace;
         }
-        let Some(finished_at) = record.finished_at else {
-            return if is_outdated { Fate::UpdateInPlace } else { Fate::Keep };
+        let Some(finished_at) = alloc.finished_at else {
+            let was_promoted = alloc.spec.is_canary && self.record.has_promoted(&alloc.spec);
+            return if is_outdated || was_promoted { Fate::UpdateInPlace } else { Fate::Keep };
         };
-        let has_failed = view.has_failed();
-        if is_outdated && (has_failed || !record.stopped_tasks.is_empty()) {
+        if is_outdated && (alloc.has_failed || alloc.has_stopped_tasks) {
             return Fate::Replace;
         }
+        // Without an `update` block the reschedule policy alone decides, so a service never stays down.
+        let is_given_up = self.is_in_phase(DeploymentPhase::Failed)
+            && self.deployment.is_some_and(|deployment| alloc.is_in(&deployment.id))
+            && alloc.verdict() != Some(true)
+            && wanted.group.update.is_some();
         let policy = self.job.reschedule_policy(&wanted.group);
-        let delay = reschedule::next_delay(&policy, &record.spec.reschedules, finished_at);
+        let delay = reschedule::next_delay(&policy, &alloc.spec.reschedules, finished_at);
         delay
-            .filter(|_| has_failed)
+            .filter(|_| alloc.has_failed && !is_given_up)
             .map_or(Fate::Keep, |delay| Fate::Reschedule(finished_at, delay))
     }
 }
 
 /// Whether two specs differ only in what a running allocation reads when it needs it. Any field
 /// that is not cleared here, a new one too, replaces the allocation.
-fn gives_the_same_runs(old: &AllocSpec, new: &AllocSpec) -> bool {
+pub(super) fn gives_the_same_runs(old: &AllocSpec, new: &AllocSpec) -> bool {
     fn fixed_part(spec: &AllocSpec) -> (&JobHeader, Group) {
         let task = |task: &Task| Task {
             restart: None,
@@ -206,6 +365,7 @@ fn gives_the_same_runs(old: &AllocSpec, new: &AllocSpec) -> bool {
             shutdown_delay: Duration::ZERO,
             constraints: Vec::new(),
             actions: Vec::new(),
+            services: Vec::new(),
             ..task.clone()
         };
         let mut tasks: Vec<_> = spec.group.tasks.iter().map(task).collect();
@@ -217,6 +377,10 @@ fn gives_the_same_runs(old: &AllocSpec, new: &AllocSpec) -> bool {
             constraints: Vec::new(),
             ephemeral_disk: Default::default(),
             shutdown_delay: Duration::ZERO,
+            services: Vec::new(),
+            update: None,
+            migrate: None,
+            disconnect: Default::default(),
             tasks,
             ..Group::clone(&spec.group)
         };

@@ -6,10 +6,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::deployment::{DeploymentPhase, DeploymentRecord};
+use crate::alloc::AllocSpec;
 use crate::job::{Job, JobId};
 use crate::store::Record;
 
-/// As in Nomad.
+/// As in Nomad, where the last stable version is always one of them.
 const VERSIONS_KEPT: usize = 6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub(crate) struct StoredVersion {
     pub(crate) submitted_at: SystemTime,
     pub(crate) stopped: bool,
     pub(crate) job: Arc<Job>,
+    /// Whether its deployment has succeeded.
+    #[serde(default)]
+    pub(crate) is_stable: bool,
 }
 
 /// A field that is added here needs `#[serde(default)]`.
@@ -41,6 +46,9 @@ pub(crate) struct JobRecord {
     /// Whether its purge leaves the store's free pages as they are.
     #[serde(default)]
     pub(super) skips_erasure: bool,
+    /// Newest first.
+    #[serde(default)]
+    pub(crate) deployments: VecDeque<DeploymentRecord>,
 }
 
 impl Record for JobRecord {
@@ -59,6 +67,7 @@ impl JobRecord {
             launched_until: None,
             token: None,
             skips_erasure: false,
+            deployments: VecDeque::new(),
         }
     }
 
@@ -73,6 +82,27 @@ impl JobRecord {
     /// The latest version, unless it stopped the job.
     pub(crate) fn running(&self) -> Option<&StoredVersion> {
         self.latest().filter(|latest| !latest.stopped)
+    }
+
+    /// The deployment of the latest version.
+    pub(crate) fn deployment(&self) -> Option<&DeploymentRecord> {
+        let version = self.latest()?.version;
+        self.deployments.front().filter(|deployment| deployment.version == version)
+    }
+
+    pub(super) fn active_deployment(&self) -> Option<&DeploymentRecord> {
+        self.deployment().filter(|deployment| deployment.phase.is_active())
+    }
+
+    /// Whether the canaries of that allocation's group and deployment have been promoted.
+    pub(super) fn has_promoted(&self, spec: &AllocSpec) -> bool {
+        let own = self.deployments.iter().find(|it| Some(&it.id) == spec.deployment_id.as_ref());
+        own.and_then(|it| it.groups.get(&spec.group.name)).is_some_and(|it| it.is_promoted)
+    }
+
+    /// Whether that allocation is a canary that has not taken the place of its copy.
+    pub(super) fn is_extra_canary(&self, spec: &AllocSpec) -> bool {
+        spec.is_canary && !spec.job.kind.is_system() && !self.has_promoted(spec)
     }
 
     /// Whether to declare `job` would change nothing.
@@ -97,8 +127,8 @@ impl JobRecord {
         ))
     }
 
-    /// This job with one more version.
-    pub(crate) fn with_version(&self, job: Arc<Job>, stopped: bool) -> Self {
+    /// This job with one more version, which cancels the deployment of the last.
+    pub(super) fn with_version(&self, job: Arc<Job>, stopped: bool) -> Self {
         let mut next = self.clone();
         let version = self.latest().map_or(0, |latest| latest.version + 1);
         if self.running().is_none() {
@@ -109,8 +139,16 @@ impl JobRecord {
             submitted_at: SystemTime::now(),
             stopped,
             job,
+            is_stable: false,
         });
+        if next.versions.iter().position(|it| it.is_stable) == Some(VERSIONS_KEPT) {
+            next.versions.swap(VERSIONS_KEPT - 1, VERSIONS_KEPT);
+        }
         next.versions.truncate(VERSIONS_KEPT);
+        if let Some(active) = next.deployments.front_mut().filter(|it| it.phase.is_active()) {
+            let cause = if stopped { "its job was stopped" } else { "its job has a newer version" };
+            active.end(DeploymentPhase::Cancelled, Some(cause.into()));
+        }
         next.skip_delay = false;
         next
     }

@@ -31,7 +31,7 @@ impl HostedAlloc {
     pub fn info(&self) -> AllocInfo {
         let mut info = info(&self.view);
         let compare = |job: crate::local::JobView| {
-            reconcile(&job.record, &self.shared().allocs_of(&info.job), |_| false)
+            reconcile(&job.record, &self.shared().allocs_of(&info.job))
         };
         let difference = self.jobs.view(&info.job).map(compare);
         add_standing(&mut info, difference.as_ref());
@@ -169,6 +169,9 @@ pub(super) fn info(view: &AllocView) -> AllocInfo {
         phase,
         stop_requested: record.stop.is_some(),
         is_current: false,
+        deployment_id: record.spec.deployment_id.clone(),
+        is_canary: record.spec.is_canary,
+        is_healthy: record.health.as_ref().map(|health| health.is_healthy),
         previous: record.spec.previous.clone(),
         reschedule_at: None,
         dir: record.dir.clone(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::allocation::no_such;
+use super::deployment::Deployment;
 use super::status::{
     AllocInfo, AllocPhase, ChildJob, GroupPlan, JobPhase, JobPlan, JobStatus, JobVersion,
     RestartOptions, StopOptions, Submitted,
@@ -13,8 +14,8 @@ use super::{HostedAlloc, Phase, TaskError, allocation};
 use crate::alloc::{self, EventKind, Shared};
 use crate::job::{Job, JobId, diff};
 use crate::local::{
-    Blocked, Counts, JobRecord, JobView, LocalJobs, Standing, StoredVersion, Submission, reconcile,
-    rehearse,
+    Blocked, Counts, DeploymentPhase, JobRecord, JobView, LocalJobs, Standing, StoredVersion,
+    Submission, next_record, reconcile, rehearse,
 };
 
 /// A host's declared jobs, and every allocation. It may be cloned and sent to other threads.
@@ -46,7 +47,8 @@ impl Jobs {
 
     /// Declares a job, and returns while its allocations start or stop.
     ///
-    /// The same job again changes nothing. A change replaces only the allocations that it affects.
+    /// The same job again changes nothing. A change replaces only the allocations that it affects,
+    /// and those of a service in a [`Deployment`].
     /// A job that is invalid, or that this node cannot take, is refused, and nothing changes.
     /// One whose device is absent is accepted, and waits for it.
     pub fn run(&self, job: &Job) -> Result<Submitted, TaskError> {
@@ -69,7 +71,9 @@ impl Jobs {
         let (version, changed) =
             self.0.submit(Submission { job: Arc::new(job.clone()), node, expected })?;
         let blocked = self.status(job).ok().and_then(|status| status.blocked);
-        Ok(Submitted { id: job.into(), version, changed, blocked })
+        let deployment = self.deployments_of(job).into_iter().find(|it| it.job_version == version);
+        let deployment_id = deployment.map(|deployment| deployment.id);
+        Ok(Submitted { id: job.into(), version, changed, blocked, deployment_id })
     }
 
     /// Says what [`run`](Self::run) would do. Only an invalid job is an error.
@@ -80,7 +84,7 @@ impl Jobs {
         let old = old.unwrap_or_else(|| Arc::new(JobRecord::empty(job.into())));
         let changed = !old.runs(job);
         let record = if changed {
-            Arc::new(old.with_version(Arc::new(job.clone()), false))
+            Arc::new(next_record(&self.0.manager, &old, Arc::new(job.clone())))
         } else {
             old.clone()
         };
@@ -132,11 +136,17 @@ impl Jobs {
         };
         // The allocations are read first. If one finishes meanwhile, the difference knows of it.
         let mut allocations: Vec<_> = allocs.iter().map(|alloc| allocation::info(alloc)).collect();
-        let difference = view.as_ref().map(|view| reconcile(&view.record, &allocs, |_| false));
+        let difference = view.as_ref().map(|view| reconcile(&view.record, &allocs));
         allocations.iter_mut().for_each(|info| allocation::add_standing(info, difference.as_ref()));
         let waits = difference
             .as_ref()
             .is_some_and(|it| it.needs_placement() || !it.reschedules.is_empty());
+        let deployment = view.as_ref().and_then(|view| view.record.deployment());
+        let deployment = deployment.map(|record| Deployment::of(&id, record));
+        let holds_back = difference.as_ref().is_some_and(|difference| difference.holds_back);
+        let stalled =
+            deployment.as_ref().filter(|it| holds_back && it.phase == DeploymentPhase::Failed);
+        let stalled = stalled.map(|it| format!("its deployment has failed: {}", it.description));
         let is_placed = difference.is_none_or(|difference| difference.is_empty());
         let unfinished = || allocations.iter().filter(|alloc| alloc.finished_at.is_none());
         let only_waits =
@@ -167,9 +177,10 @@ impl Jobs {
             latest,
             phase,
             is_placed,
-            failure: blocked.clone().or_else(|| current.find_map(failure)),
+            failure: blocked.clone().or_else(|| current.find_map(failure)).or(stalled),
             blocked,
             waits_for_device,
+            deployment,
             allocations,
             next_launch,
             children,
@@ -327,8 +338,8 @@ impl std::fmt::Debug for Jobs {
 }
 
 fn version(stored: &StoredVersion) -> JobVersion {
-    let StoredVersion { version, submitted_at, stopped, job } = stored.clone();
-    JobVersion { version, submitted_at, stopped, job }
+    let StoredVersion { version, submitted_at, stopped, job, is_stable } = stored.clone();
+    JobVersion { version, submitted_at, stopped, is_stable, job }
 }
 
 /// One that is being purged is left out.
@@ -346,8 +357,8 @@ fn child(JobView { record, standing, .. }: &JobView) -> Option<ChildJob> {
 }
 
 fn group_plan((name, counts): (String, Counts)) -> GroupPlan {
-    let Counts { create, stop, replace, update_in_place, keep } = counts;
-    GroupPlan { name, create, stop, replace, update_in_place, keep }
+    let Counts { create, stop, replace, update_in_place, keep, canary } = counts;
+    GroupPlan { name, create, stop, replace, update_in_place, keep, canary }
 }
 
 fn device_wait(alloc: &AllocInfo) -> Option<Blocked> {

@@ -25,6 +25,7 @@
 //! ```
 
 mod allocation;
+mod deployment;
 mod files;
 mod follow;
 mod hosted;
@@ -33,6 +34,7 @@ mod jobs;
 mod launch;
 mod log_updates;
 mod logs;
+mod rollouts;
 mod status;
 mod subscribe;
 mod tail;
@@ -40,6 +42,7 @@ mod tasks;
 mod volumes;
 
 pub use allocation::HostedAlloc;
+pub use deployment::{Deployment, GroupDeployment};
 pub use files::FileInfo;
 pub(crate) use follow::{Followed, Follower};
 pub use hosted::HostedTask;
@@ -56,4 +59,5 @@ pub use volumes::{VolumeInfo, Volumes};
 
 pub use crate::alloc::{Event, EventKind, Lease, Shortage, TaskChange, TaskError, TaskMessage};
 pub use crate::job::*;
+pub use crate::local::DeploymentPhase;
 pub use crate::volumes::VolumeSpec;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::TaskInfo;
+use super::deployment::Deployment;
 use crate::job::{FieldChange, Job, JobId, JobKind};
 use crate::model::PortMapping;
 
@@ -30,8 +31,11 @@ pub struct JobStatus {
     pub blocked: Option<String>,
     /// Whether it is a device that it is blocked for.
     pub waits_for_device: bool,
-    /// Why it is failing: it is blocked, or a current allocation has failed or awaits a restart.
+    /// Why it is failing: it is blocked, a current allocation has failed or awaits a restart, or a
+    /// failed deployment has left copies at an older version.
     pub failure: Option<String>,
+    /// The deployment of its latest version.
+    pub deployment: Option<Deployment>,
     /// Its allocations, oldest first.
     pub allocations: Vec<AllocInfo>,
     /// When it is next launched, if it is periodic.
@@ -87,6 +91,8 @@ pub struct JobVersion {
     pub submitted_at: SystemTime,
     /// Whether this version stopped the job.
     pub stopped: bool,
+    /// Whether its deployment has succeeded, so that `auto_revert` may go back to it.
+    pub is_stable: bool,
     /// The job as it was submitted.
     pub job: Arc<Job>,
 }
@@ -103,6 +109,8 @@ pub struct Submitted {
     pub changed: bool,
     /// What it waits for, such as a device that is absent.
     pub blocked: Option<String>,
+    /// The id of that version's deployment.
+    pub deployment_id: Option<String>,
 }
 
 /// What running a job would do.
@@ -141,6 +149,8 @@ pub struct GroupPlan {
     pub update_in_place: u32,
     /// Those that stay as they are.
     pub keep: u32,
+    /// How many of the new ones come first, as canaries.
+    pub canary: u32,
 }
 
 /// How to stop a job.
@@ -189,8 +199,14 @@ pub struct AllocInfo {
     pub phase: AllocPhase,
     /// Whether it has been told to stop.
     pub stop_requested: bool,
-    /// Whether it is the latest allocation for a copy that its job still has.
+    /// Whether it is the latest allocation for a copy that its job still has, or for a canary.
     pub is_current: bool,
+    /// The id of the deployment that placed it, or last updated it in place.
+    pub deployment_id: Option<String>,
+    /// Whether it is a canary that has not been promoted.
+    pub is_canary: bool,
+    /// Whether it has become healthy for that deployment, once that is decided.
+    pub is_healthy: Option<bool>,
     /// The id of the allocation that it replaced.
     pub previous: Option<String>,
     /// When it will be replaced, if it has failed and its policy allows that.

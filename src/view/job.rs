@@ -3,24 +3,20 @@
 //! As there, a number that is a time counts nanoseconds since 1970.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::deployment::{DeploymentStatusView, DeploymentView};
 use super::node::FailingJobView;
 use super::task::ExitView;
+pub(super) use super::time::nanoseconds;
 use crate::Host;
 use crate::model::format_time;
 use crate::task::{
     AllocInfo, AllocPhase, ChildJob, FieldChange, FileInfo, Job, JobPhase, JobPlan, JobStatus,
     JobVersion, Launched, Phase, Submitted, TaskInfo,
 };
-
-pub(super) fn nanoseconds(time: SystemTime) -> u64 {
-    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since.as_nanos().try_into().unwrap_or(u64::MAX)
-}
 
 /// A job in the JSON of Nomad's API, which is also a job file.
 pub fn job_spec(job: &Job) -> Value {
@@ -59,6 +55,8 @@ pub struct JobView {
     #[serde(default)]
     pub waits_for_device: bool,
     pub summary: SummaryView,
+    /// That of its latest version.
+    pub latest_deployment: Option<DeploymentView>,
     /// Newest first.
     pub allocations: Vec<AllocView>,
     /// The jobs that it has launched, newest first.
@@ -161,6 +159,7 @@ impl From<JobStatus> for JobView {
                 summary: groups,
                 children: ChildCountsView { pending, running, dead },
             },
+            latest_deployment: job.deployment.map(Into::into),
             allocations: job.allocations.into_iter().rev().map(Into::into).collect(),
             children: job.children.into_iter().rev().map(Into::into).collect(),
         }
@@ -196,6 +195,9 @@ pub struct AllocView {
     pub client_status: String,
     pub task_states: BTreeMap<String, TaskStateView>,
     pub allocated_resources: AllocatedView,
+    #[serde(rename = "DeploymentID", default)]
+    pub deployment_id: String,
+    pub deployment_status: Option<DeploymentStatusView>,
     pub previous_allocation: String,
     pub reschedule_time: Option<u64>,
     pub dir: String,
@@ -276,6 +278,7 @@ pub struct PortView {
 
 impl From<AllocInfo> for AllocView {
     fn from(alloc: AllocInfo) -> Self {
+        let deployment_status = DeploymentStatusView::of(&alloc);
         let events = alloc.tasks.iter().filter_map(|task| task.events.last());
         let modified = events.map(|event| event.time).chain(alloc.finished_at).max();
         let resources = |TaskInfo { name, resources, .. }: &TaskInfo| {
@@ -306,6 +309,8 @@ impl From<AllocInfo> for AllocView {
                 shared: SharedResourcesView { ports: ports.collect() },
             },
             task_states: alloc.tasks.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
+            deployment_id: alloc.deployment_id.unwrap_or_default(),
+            deployment_status,
             previous_allocation: alloc.previous.unwrap_or_default(),
             reschedule_time: alloc.reschedule_at.map(nanoseconds),
             dir: alloc.dir.display().to_string(),
@@ -351,6 +356,8 @@ pub struct SubmittedView {
     pub job_modify_index: u64,
     pub changed: bool,
     pub blocked: Option<String>,
+    #[serde(rename = "DeploymentID")]
+    pub deployment_id: Option<String>,
 }
 
 impl From<&Submitted> for SubmittedView {
@@ -362,6 +369,7 @@ impl From<&Submitted> for SubmittedView {
             job_modify_index: modify_index(Some(submitted.version)),
             changed: submitted.changed,
             blocked: submitted.blocked.clone(),
+            deployment_id: submitted.deployment_id.clone(),
         }
     }
 }
@@ -386,6 +394,8 @@ impl From<Launched> for LaunchedView {
 pub struct VersionView {
     pub version: u64,
     pub stop: bool,
+    #[serde(default)]
+    pub stable: bool,
     pub submit_time: u64,
     /// The job in Nomad's JSON, with the fields above.
     pub job: Value,
@@ -398,10 +408,18 @@ impl VersionView {
         job["Version"] = version.version.into();
         job["JobModifyIndex"] = modify_index(Some(version.version)).into();
         job["Stop"] = version.stopped.into();
+        job["Stable"] = version.is_stable.into();
         job["SubmitTime"] = submit_time.into();
         let changes = base.map(|base| crate::job::diff::fields(Some(&base.job), &version.job));
         let changes = changes.into_iter().flatten().map(Into::into).collect();
-        Self { version: version.version, stop: version.stopped, submit_time, job, changes }
+        Self {
+            version: version.version,
+            stop: version.stopped,
+            stable: version.is_stable,
+            submit_time,
+            job,
+            changes,
+        }
     }
 }
 
@@ -454,6 +472,8 @@ pub struct UpdatesView {
     pub destructive_update: u32,
     pub in_place_update: u32,
     pub ignore: u32,
+    #[serde(default)]
+    pub canary: u32,
 }
 
 impl From<JobPlan> for PlanView {
@@ -465,6 +485,7 @@ impl From<JobPlan> for PlanView {
                 destructive_update: group.replace,
                 in_place_update: group.update_in_place,
                 ignore: group.keep,
+                canary: group.canary,
             };
             (group.name, updates)
         });

@@ -5,6 +5,8 @@
 #![allow(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod csi;
+#[cfg(feature = "tasks")]
+pub mod deployment;
 mod device;
 #[cfg(feature = "tasks")]
 pub mod job;
@@ -12,6 +14,8 @@ mod node;
 mod serialize;
 #[cfg(feature = "tasks")]
 pub mod task;
+#[cfg(feature = "tasks")]
+mod time;
 #[cfg(feature = "tasks")]
 pub mod volume;
 

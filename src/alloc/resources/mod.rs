@@ -21,7 +21,7 @@ use crate::sys::machine;
 use crate::sys::thread::lock;
 
 /// The most tasks that may be unfinished at once. Each costs a thread and a keeper.
-pub(super) const MOST_TASKS: usize = 10_000;
+pub(crate) const MOST_TASKS: usize = 10_000;
 
 /// What allocations and leases hold.
 #[derive(Default)]
@@ -211,6 +211,7 @@ pub(super) fn unassigned(shared: &Shared, spec: AllocSpec, serial: u64) -> Alloc
         spec,
         stop: None,
         stopped_tasks: BTreeSet::new(),
+        health: None,
         finished_at: None,
     }
 }

@@ -43,6 +43,10 @@ impl AllocRunner {
                 }
                 None => _ = reply.send(task_runner::apply_change(&self.scope(index), &change)),
             },
+            AllocCommand::SetHealth(health, reply) => {
+                self.set_health(health, None);
+                let _ = reply.send(Ok(()));
+            }
             AllocCommand::Shutdown if self.halt() == Some(Halt::Stop) => {}
             AllocCommand::Shutdown => self.begin_halt(Halt::Shutdown, StopRequest::default()),
             AllocCommand::Detach => {
@@ -79,14 +83,23 @@ impl AllocRunner {
 
     fn update(&mut self, mut spec: AllocSpec) {
         let record = self.view.record();
+        let is_new_version = spec.origin != record.spec.origin;
+        let is_new_deployment = spec.deployment_id != record.spec.deployment_id;
+        let is_new = is_new_version || is_new_deployment || spec.is_canary != record.spec.is_canary;
         // One that is ending keeps its version, so that its source replaces it.
-        if spec.origin == record.spec.origin || self.is_ending() {
+        if !is_new || self.is_ending() {
             return;
         }
         let place = |name: &String| self.view.tasks.iter().position(|task| task.name == *name);
         Arc::make_mut(&mut spec.group).tasks.sort_by_cached_key(|task| place(&task.name));
-        self.to_revive.extend(&record.stopped_tasks);
-        self.save(|record| record.spec = spec);
+        if is_new_version {
+            self.to_revive.extend(&record.stopped_tasks);
+        }
+        self.health.take_if(|_| is_new_deployment);
+        self.save(|record| {
+            record.health.take_if(|_| is_new_deployment);
+            record.spec = spec;
+        });
     }
 
     fn restart(&mut self, request: &RestartRequest) -> Result<(), TaskError> {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod requeue;
+mod verdict;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use super::alloc_hooks::{Goal, HookWorker};
 use super::command::AllocCommand;
 use super::event::EventKind;
+use super::health::Tracker;
 use super::lifecycle::{self, Cause, GroupState, Progress, Steps};
 use super::record::{AllocRecord, Halt, Stage, StopRequest, TaskRecord};
 use super::scope::TaskScope;
@@ -37,6 +39,7 @@ struct AllocRunner {
     /// For each task, its runner's thread. While it has none, this thread writes its record.
     threads: Vec<Option<Thread>>,
     hooks: HookWorker,
+    health: Option<Tracker>,
     halting: Option<Halting>,
     /// Stopped tasks that are to run again once they have finished.
     to_revive: BTreeSet<usize>,
@@ -54,6 +57,7 @@ pub(super) fn run(shared: Arc<Shared>, view: Arc<AllocView>, commands: Receiver<
         hooks: HookWorker::new(shared.clone(), view.clone()),
         shared,
         view,
+        health: None,
         halting: None,
         to_revive: BTreeSet::new(),
         delayed_restart: None,
@@ -204,7 +208,9 @@ impl AllocRunner {
         }
         let resumed = self.indexes().filter(|&index| progress[index] == Progress::Busy);
         let respawn_after = self.spawn_task_threads(start.into_iter().chain(halt).chain(resumed));
-        [hooks_after, delay_left, restart_after, respawn_after].into_iter().flatten().min()
+        let verdict_after = self.judge_health();
+        let times = [hooks_after, delay_left, restart_after, respawn_after, verdict_after];
+        times.into_iter().flatten().min()
     }
 
     fn begin_halt(&mut self, halt: Halt, request: StopRequest) {

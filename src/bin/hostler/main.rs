@@ -59,7 +59,7 @@ Example:
   hostler fingerprint --plugin-dir ./plugins
 
 Exit codes: 0 success; 1 a plugin, check or agent failed; 2 bad usage or config.
-The commands job, alloc, node, var and volume have Nomad's."
+The commands job, alloc, deployment, node, var and volume have Nomad's."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -88,6 +88,8 @@ enum Command {
     Job(jobs::job::Args),
     #[cfg(feature = "tasks")]
     Alloc(jobs::alloc::Args),
+    #[cfg(feature = "tasks")]
+    Deployment(jobs::deployment::Args),
     #[cfg(feature = "tasks")]
     Node(jobs::node::Args),
     #[cfg(feature = "tasks")]
@@ -176,6 +178,8 @@ fn run(command: Command, common: &Common) -> Outcome {
         Command::Job(args) => jobs::job::run(args, common),
         #[cfg(feature = "tasks")]
         Command::Alloc(args) => jobs::alloc::run(args, common),
+        #[cfg(feature = "tasks")]
+        Command::Deployment(args) => jobs::deployment::run(args, common),
         #[cfg(feature = "tasks")]
         Command::Node(args) => jobs::node::run(args, common),
         #[cfg(feature = "tasks")]

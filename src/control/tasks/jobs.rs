@@ -3,11 +3,12 @@
 use super::call::{RequestError, call_with_keepalive};
 use super::progress::{self, Progress};
 use super::protocol::{JobChange, JobName, JobRequest, Launch, Reply, Wait};
-use super::{find, restart};
+use super::{deployments, find, restart};
 use crate::Host;
 use crate::control::connection::Connection;
 use crate::task::{
-    Dispatch, Job, JobId, JobPhase, JobStatus, Jobs, Phase, StopOptions, Submitted, TaskError,
+    DeploymentPhase, Dispatch, Job, JobId, JobPhase, JobStatus, Jobs, Phase, StopOptions,
+    Submitted, TaskError,
 };
 use crate::view::job::{SubmittedView, VersionView, modify_index};
 
@@ -64,6 +65,18 @@ fn submit(
         return Ok(reply);
     }
     connection.send(&reply)?;
+    let deployment = submitted.deployment_id.as_ref().and_then(|id| jobs.deployment(id).ok());
+    let deployment = deployment.filter(|it| submitted.changed || it.phase.is_active());
+    if let Some(deployment) = deployment.filter(|_| wait == Wait::Running) {
+        progress.show_deployments_from(submitted.version);
+        let history = jobs.history(&submitted.id)?;
+        if history
+            .iter()
+            .any(|it| it.version == submitted.version && deployments::is_followed(&it.job))
+        {
+            return deployments::follow(jobs, &deployment, &mut progress);
+        }
+    }
     let is_replaced = |job: &JobStatus| {
         job.latest.as_ref().is_none_or(|latest| latest.version > submitted.version)
     };
@@ -76,6 +89,10 @@ fn submit(
             "job {:?} was changed or stopped while version {} was starting: see `hostler job status`",
             job.id.id, submitted.version
         )));
+    }
+    let failed = job.deployment.clone().filter(|it| it.phase == DeploymentPhase::Failed);
+    if let Some(failed) = failed.filter(|_| !job.is_placed) {
+        return Ok(deployments::undeployed(job, &failed));
     }
     if wait == Wait::Running && !submitted.changed {
         check_no_service_is_stopped(&job)?;

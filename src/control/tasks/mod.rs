@@ -1,6 +1,7 @@
 //! Requests about the agent's jobs, allocations and tasks.
 
 mod call;
+mod deployments;
 mod exec;
 mod files;
 mod find;
@@ -16,6 +17,7 @@ pub use protocol::*;
 pub(super) use serve::serve;
 pub use watch::Watch;
 
+pub use crate::view::deployment::*;
 pub use crate::view::job::*;
 pub use crate::view::task::*;
 pub use crate::view::volume::*;

@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use super::call::{POLL_INTERVAL, RequestError};
 use super::protocol::{Event, Reply, Settled, Start};
 use crate::control::connection::Connection;
-use crate::task::{AllocInfo, EventKind, JobId, JobStatus, Jobs, LifecycleHook, Phase, TaskInfo};
+use crate::task::{
+    AllocInfo, Deployment, DeploymentPhase, EventKind, JobId, JobStatus, Jobs, LifecycleHook,
+    Phase, TaskInfo,
+};
 
 /// A service that exits within this time of its start has not started.
 const MIN_SERVICE_TIME: Duration = Duration::from_millis(500);
@@ -17,6 +20,8 @@ pub(super) struct Progress<'a> {
     connection: &'a Connection,
     /// The serial of each task's last event that needs no sending, by the task's id.
     sent: BTreeMap<String, u64>,
+    /// The first version whose deployment is shown, and each as it was last sent.
+    deployments: Option<(u64, Vec<Deployment>)>,
 }
 
 impl<'a> Progress<'a> {
@@ -25,12 +30,17 @@ impl<'a> Progress<'a> {
         let allocs = jobs.status(id.clone()).map(|job| job.allocations).unwrap_or_default();
         let tasks = allocs.into_iter().flat_map(|alloc| alloc.tasks);
         let sent = tasks.map(|task| (task.id, task.events.last().map_or(0, |it| it.serial)));
-        Self { jobs, id: id.clone(), connection, sent: sent.collect() }
+        Self { jobs, id: id.clone(), connection, sent: sent.collect(), deployments: None }
     }
 
     /// For a job that has just been made. All its events are sent.
     pub(super) fn of_new_job(jobs: &'a Jobs, id: JobId, connection: &'a Connection) -> Self {
-        Self { jobs, id, connection, sent: BTreeMap::new() }
+        Self { jobs, id, connection, sent: BTreeMap::new(), deployments: None }
+    }
+
+    /// From now on, each change of the deployment of that version or a later one is sent too.
+    pub(super) fn show_deployments_from(&mut self, version: u64) {
+        self.deployments = Some((version, Vec::new()));
     }
 
     pub(super) fn until(
@@ -39,8 +49,10 @@ impl<'a> Progress<'a> {
     ) -> Result<JobStatus, RequestError> {
         loop {
             let job = self.jobs.wait(self.id.clone(), POLL_INTERVAL, &done)?;
+            let is_done = done(&job);
             self.send_events(&job)?;
-            if done(&job) {
+            self.send_deployments()?;
+            if is_done {
                 return Ok(job);
             }
             self.connection.send(&Reply::Waiting)?;
@@ -54,6 +66,17 @@ impl<'a> Progress<'a> {
         }
         let since = Instant::now();
         self.until(|job| job.failure.is_some() || since.elapsed() >= MIN_SERVICE_TIME)
+    }
+
+    fn send_deployments(&mut self) -> Result<(), RequestError> {
+        let Some((first, sent)) = &mut self.deployments else { return Ok(()) };
+        let mut all = self.jobs.deployments_of(&self.id);
+        all.retain(|deployment| deployment.job_version >= *first);
+        for changed in all.iter().rev().filter(|deployment| !sent.contains(deployment)) {
+            self.connection.send(&Reply::DeploymentChanged(Box::new(changed.clone().into())))?;
+        }
+        *sent = all;
+        Ok(())
     }
 
     fn send_events(&mut self, job: &JobStatus) -> Result<(), RequestError> {
@@ -80,7 +103,18 @@ impl<'a> Progress<'a> {
 /// Whether it is known how the start of the job's latest version went.
 pub(super) fn has_settled(job: &JobStatus) -> bool {
     let mut current = job.allocations.iter().filter(|alloc| alloc.is_current);
-    job.blocked.is_some() || job.is_placed && current.all(alloc_has_settled)
+    let version = job.latest.as_ref().map(|latest| latest.version);
+    // A deployment replaces no more copies behind one that has not started.
+    let is_stalled = |deployment: &Deployment| {
+        deployment.phase == DeploymentPhase::Failed
+            || deployment.awaits_operator()
+            || start_of(job, |alloc| alloc.job_version == version) != Start::Started
+    };
+    job.blocked.is_some()
+        || match job.is_placed {
+            true => current.all(alloc_has_settled),
+            false => job.deployment.as_ref().is_some_and(is_stalled),
+        }
 }
 
 pub(super) fn alloc_has_settled(alloc: &AllocInfo) -> bool {
@@ -151,7 +185,12 @@ pub(super) fn start_of(job: &JobStatus, counts: impl Fn(&AllocInfo) -> bool) -> 
 
 /// The last line of a wait for the start of the allocations for which `counts` holds.
 pub(super) fn settled(job: JobStatus, counts: impl Fn(&AllocInfo) -> bool) -> Reply {
+    let start = start_of(&job, counts);
+    settled_as(job, start)
+}
+
+pub(super) fn settled_as(job: JobStatus, start: Start) -> Reply {
     let current = job.allocations.iter().filter(|alloc| alloc.is_current);
     let tasks = current.flat_map(|alloc| alloc.tasks.clone()).map(Into::into).collect();
-    Reply::Settled(Box::new(Settled { start: start_of(&job, counts), job: job.into(), tasks }))
+    Reply::Settled(Box::new(Settled { start, job: job.into(), tasks }))
 }

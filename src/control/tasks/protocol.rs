@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::task::{Job, Tail, VolumeSpec};
+use crate::view::deployment::DeploymentView;
 use crate::view::job::{
     AllocView, FileView, JobView, LaunchedView, NodeIdentityView, PlanView, SubmittedView,
     VersionView,
@@ -59,6 +60,7 @@ pub enum Request {
         force: bool,
     },
     Job(JobRequest),
+    Deployment(DeploymentRequest),
     Alloc(AllocName, AllocRequest),
     /// Stops the allocations of a one-off run, and does not wait.
     StopRun {
@@ -117,6 +119,35 @@ pub enum JobRequest {
     },
 }
 
+/// Each is answered with [`Reply::Deployments`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all_fields = "PascalCase")]
+pub enum DeploymentRequest {
+    List {
+        namespace: String,
+    },
+    OfJob(JobName),
+    /// With `follow`, it is answered when the deployment has ended, and so has a revert.
+    Act {
+        id: String,
+        namespace: String,
+        action: DeploymentAction,
+        follow: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum DeploymentAction {
+    Nothing,
+    /// Those groups, or with none all.
+    Promote(Vec<String>),
+    Fail,
+    Pause,
+    Resume,
+    /// Allocations, and whether each is healthy.
+    SetHealth(Vec<(String, bool)>),
+}
+
 /// A `check_index` is a `JobModifyIndex`, which is 0 for a job that is not declared.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all_fields = "PascalCase")]
@@ -144,7 +175,8 @@ pub enum Wait {
     No,
     /// Until each task has started, or its first try has failed.
     Started,
-    /// The same, and then for a moment in which a service must not exit.
+    /// The same, and then for a moment in which a service must not exit. For a job with an `update`
+    /// block or a check, it is until its deployment has ended.
     Running,
 }
 
@@ -263,6 +295,9 @@ pub enum Reply {
     Submitted(SubmittedView),
     Launched(LaunchedView),
     Event(Event),
+    /// A deployment that the client waits for has changed.
+    DeploymentChanged(Box<DeploymentView>),
+    Deployments(Vec<DeploymentView>),
     Settled(Box<Settled>),
     Alloc(Box<AllocView>),
     Files(Vec<FileView>),
@@ -304,6 +339,8 @@ pub enum Start {
     /// A task waits for a variable.
     Waiting(String),
     Failed(String),
+    /// Its deployment has failed, or was cancelled.
+    Undeployed(String),
 }
 
 /// What the user sends to a command.

@@ -4,7 +4,7 @@ use super::call::{POLL_INTERVAL, RequestError, call_with_keepalive};
 use super::progress::Progress;
 use super::protocol::{AllocName, AllocRequest, Reply, Request, Restart};
 use super::watch::Watch;
-use super::{exec, files, find, jobs, restart, volumes};
+use super::{deployments, exec, files, find, jobs, restart, volumes};
 use crate::Host;
 use crate::control::connection::{Connection, ControlError};
 use crate::plugin::Cancel;
@@ -105,6 +105,7 @@ fn answer(
             Reply::Done
         }
         Request::Job(request) => jobs::answer(host, request, connection)?,
+        Request::Deployment(request) => deployments::answer(&host.jobs(), request, connection)?,
         Request::Alloc(name, request) => answer_for_alloc(host, &name, request, connection)?,
         Request::Volume(request) => volumes::answer(host, request, connection)?,
         Request::Node => Reply::Node(Box::new(NodeIdentityView::of(host))),

@@ -1,5 +1,6 @@
 //! The thread that owns the declared jobs.
 
+mod deployments;
 mod launches;
 mod purge;
 
@@ -7,34 +8,61 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, Sender, select};
+use deployments::Deadlines;
 use launches::Schedule;
 
 use super::command::{Command, Submission};
-use super::reconcile::{Difference, reconcile};
+use super::observed::observe;
+use super::reconcile::{Difference, compare, reconcile};
 use super::record::JobRecord;
+use super::rollout;
 use super::view::{Blocked, JobView, Standing, Views};
 use crate::alloc::{
-    self, AllocCommand, AllocSpec, DeviceWait, Manager, Placement, Shortage, StopRequest, TaskError,
+    self, AllocCommand, AllocSpec, AllocView, DeviceWait, Interest, Manager, Placement, Shortage,
+    StopRequest, TaskError,
 };
-use crate::job::JobId;
+use crate::job::{Job, JobId};
 use crate::model::Node;
 
 /// The wait before a placement, a launch or a purge that has failed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What it would take to make the allocations match `record`, and whether the node has room. With
-/// room, it may still lack a device that the job would wait for.
+/// The record that to declare `job` over `old` would give.
+pub(crate) fn next_record(manager: &Manager, old: &JobRecord, job: Arc<Job>) -> JobRecord {
+    rollout::declare(old, job, &observe(&manager.shared.allocs_of(&old.id)))
+}
+
+/// What it would take in all to make the allocations match `record`, and whether the node has room
+/// for that and for the canaries before it. With room, it may still lack a device that the job
+/// would wait for.
 pub(crate) fn rehearse(
     manager: &Manager,
     record: &JobRecord,
     node: &Node,
 ) -> (Difference, Result<Option<TaskError>, TaskError>) {
-    let difference = reconcile(record, &manager.shared.allocs_of(&record.id), |_| false);
-    let freed = difference.to_stop.iter().map(|alloc| alloc.id.clone()).collect();
-    let specs = [&difference.to_place[..], &difference.to_place_later].concat();
-    let room = manager.check_room(specs, node, &freed);
-    (difference, room)
+    let allocs = observe(&manager.shared.allocs_of(&record.id));
+    let check_room = |difference: &Difference| {
+        let specs = [&difference.to_place[..], &difference.to_place_later].concat();
+        manager.check_room(specs, node, &difference.to_stop)
+    };
+    let mut at_once = record.clone();
+    at_once.deployments.retain(|deployment| !deployment.phase.is_active());
+    let mut whole = compare(&at_once, &allocs, &|_| false);
+    let mut room = check_room(&whole);
+    let first_step = compare(record, &allocs, &|_| false);
+    for (group, counts) in &first_step.counts {
+        whole.count(group).canary = counts.canary;
+    }
+    if room.is_ok()
+        && whole.counts.values().any(|counts| counts.canary > 0)
+        && let Err(TaskError::Unplaced { lacks, reason }) = check_room(&first_step)
+    {
+        room = Err(lacks.because(format!(
+            "its canaries cannot run beside the copies that they replace, so set canary = 0 or make room: {reason}"
+        )));
+    }
+    (whole, room)
 }
 
 pub(super) struct State {
@@ -47,6 +75,8 @@ pub(super) struct State {
     wake_at: BTreeMap<JobId, Instant>,
     /// When each failed allocation is to be replaced, by a clock that nobody can set.
     reschedule_at: BTreeMap<JobId, BTreeMap<String, Instant>>,
+    /// When each deployment fails for lack of progress.
+    deadlines: BTreeMap<JobId, Deadlines>,
     /// The jobs that are blocked for a device, and are woken by a change of devices alone.
     device_waits: BTreeMap<JobId, DeviceWait>,
     /// The periodic jobs that are neither stopped nor disabled.
@@ -71,13 +101,14 @@ impl State {
             changed: BTreeSet::new(),
             wake_at: BTreeMap::new(),
             reschedule_at: BTreeMap::new(),
+            deadlines: BTreeMap::new(),
             device_waits: BTreeMap::new(),
             schedules: BTreeMap::new(),
             dead: BTreeMap::new(),
         };
         for record in stored {
             let allocs = state.manager.shared.allocs_of(&record.id);
-            send_stops(&record, &reconcile(&record, &allocs, |_| false));
+            send_stops(&record, &allocs, &reconcile(&record, &allocs));
             state.publish(record);
         }
         state.note_stored_launches();
@@ -85,8 +116,10 @@ impl State {
     }
 
     pub(super) fn run(mut self, commands: &Receiver<Command>) {
+        let verdicts = self.manager.shared.verdicts.listen(Interest::All);
         loop {
             let now = Instant::now();
+            self.changed.extend(verdicts.take().jobs);
             self.changed
                 .extend(self.wake_at.extract_if(.., |_, time| *time <= now).map(|(id, _)| id));
             while let Some(id) = self.changed.pop_first() {
@@ -97,11 +130,16 @@ impl State {
             let next_launch = self.launch_due();
             let next = self.wake_at.values().min().map(|time| time.saturating_duration_since(now));
             let next = next.into_iter().chain(next_launch).min();
-            let first = commands.recv_timeout(if self.changed.is_empty() {
+            let timeout = if self.changed.is_empty() {
                 next.unwrap_or(Duration::MAX)
             } else {
                 Duration::ZERO
-            });
+            };
+            let first = select! {
+                recv(commands) -> command => command.ok(),
+                recv(verdicts.woken) -> _ => None,
+                default(timeout) => None,
+            };
             for command in first.into_iter().chain(commands.try_iter()) {
                 match command {
                     Command::Submit(submission, reply) => _ = reply.send(self.submit(submission)),
@@ -110,6 +148,9 @@ impl State {
                     }
                     Command::Replace { id, alloc_ids, skip_delay, reply } => {
                         let _ = reply.send(self.replace(&id, alloc_ids, skip_delay));
+                    }
+                    Command::Deployment { job, id, action, reply } => {
+                        let _ = reply.send(self.act_on_deployment(&job, &id, &action));
                     }
                     Command::ForceLaunch(id, reply) => _ = reply.send(self.force_launch(&id)),
                     Command::Dispatch { parent, child, token, reply } => {
@@ -190,7 +231,7 @@ impl State {
             return Ok((version, false));
         }
         old.check_successor(&job).map_err(TaskError::Refused)?;
-        let mut record = old.with_version(job, false);
+        let mut record = next_record(&self.manager, &old, job);
         // The times that passed while it was stopped or had another schedule are not made up for.
         record.launched_until = record.launched_until.max(Some(SystemTime::now()));
         rehearse(&self.manager, &record, &node).1?;
@@ -235,7 +276,7 @@ impl State {
             ))
         })?;
         let mut record = JobRecord { skip_delay, ..JobRecord::clone(&old) };
-        let current = reconcile(&old, &self.manager.shared.allocs_of(id), |_| false).current;
+        let current = reconcile(&old, &self.manager.shared.allocs_of(id)).current;
         record.to_replace.extend(alloc_ids);
         record.to_replace.retain(|id| current.contains(id));
         self.save(record);
@@ -248,11 +289,14 @@ impl State {
         self.changed.remove(id);
         self.wake_at.remove(id);
         self.device_waits.remove(id);
+        let allocs = self.manager.shared.allocs_of(id);
+        let observed = observe(&allocs);
+        let deadline = self.advance_deployment(id, &observed);
         let Some(record) = self.record(id) else { return };
-        let (allocs, now) = (self.manager.shared.allocs_of(id), Instant::now());
+        let now = Instant::now();
         let mut timers = self.reschedule_at.remove(id).unwrap_or_default();
         let mut difference =
-            reconcile(&record, &allocs, |id| timers.get(id).is_some_and(|time| *time <= now));
+            compare(&record, &observed, &|id| timers.get(id).is_some_and(|time| *time <= now));
         timers.retain(|id, _| difference.current.contains(id));
         for (id, (time, delay)) in &difference.reschedules {
             let left = time.duration_since(SystemTime::now()).unwrap_or_default().min(*delay);
@@ -261,15 +305,17 @@ impl State {
         let mut wake_at = difference.reschedules.keys().map(|id| timers[id]).min();
         self.reschedule_at.insert(id.clone(), timers);
 
-        send_stops(&record, &difference);
-        for (alloc, spec) in difference.to_update.drain(..) {
-            alloc.send(AllocCommand::Update(spec));
+        send_stops(&record, &allocs, &difference);
+        for alloc in &allocs {
+            if let Some(spec) = difference.to_update.remove(&alloc.id) {
+                alloc.send(AllocCommand::Update(spec));
+            }
         }
         let launches = record.running().is_some_and(|it| it.job.launcher_block().is_some());
         let is_dead = !launches
             && !difference.needs_placement()
             && wake_at.is_none()
-            && allocs.iter().all(|it| it.record().is_finished());
+            && observed.iter().all(|it| it.is_finished());
         let device_wait = self.wait_for_devices(id, &difference.to_place);
         let refusals = self.place(&record, &difference.to_place);
         if refusals.iter().any(lacks_device) {
@@ -280,7 +326,14 @@ impl State {
         {
             wake_at = wake_at.into_iter().chain([now + RETRY_INTERVAL]).min();
         }
-        self.wake_at.extend(wake_at.map(|time| (id.clone(), time)));
+        self.wake_at.extend(wake_at.into_iter().chain(deadline).min().map(|it| (id.clone(), it)));
+        let newest = |allocs: &[Arc<AllocView>]| allocs.last().map(|alloc| alloc.record().serial);
+        if record.active_deployment().is_some()
+            && newest(&self.manager.shared.allocs_of(id)) > newest(&allocs)
+        {
+            // The deployment has yet to count what has just been placed.
+            self.changed.insert(id.clone());
+        }
         let (current, outdated): (Vec<_>, Vec<_>) =
             allocs.iter().partition(|alloc| difference.current.contains(&alloc.id));
         self.manager.unpin(outdated.iter().map(|alloc| alloc.id.clone()).collect());
@@ -356,9 +409,10 @@ fn lacks_device(refusal: &TaskError) -> bool {
     matches!(refusal, TaskError::Unplaced { lacks: Shortage::Device, .. })
 }
 
-fn send_stops(record: &JobRecord, difference: &Difference) {
+fn send_stops(record: &JobRecord, allocs: &[Arc<AllocView>], difference: &Difference) {
     let request = StopRequest { skip_delay: record.skip_delay, force: false };
-    for alloc in difference.to_stop.iter().filter(|alloc| alloc.record().stop.is_none()) {
+    let unwanted = allocs.iter().filter(|alloc| difference.to_stop.contains(&alloc.id));
+    for alloc in unwanted.filter(|alloc| alloc.record().stop.is_none()) {
         alloc.send(AllocCommand::Stop(request, None));
     }
 }

@@ -5,6 +5,7 @@ use hostler::control::tasks::{
 };
 use hostler::control::{self, Connection, ControlError};
 
+use super::tables;
 use crate::common::Common;
 use crate::failure::{Failure, InvalidRequest};
 use crate::show;
@@ -32,6 +33,9 @@ pub fn answer(agent: &mut Connection) -> Result<Reply, Failure> {
             Reply::Waiting => {}
             Reply::Event(Event { alloc_id, task, kind, message, .. }) => {
                 show::note(format_args!("{alloc_id:.8} {task}: {kind}: {message}"));
+            }
+            Reply::DeploymentChanged(deployment) => {
+                show::note(format_args!("{}", tables::deployment_progress(&deployment)));
             }
             reply => return Ok(reply),
         }

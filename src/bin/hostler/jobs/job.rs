@@ -11,7 +11,7 @@ use hostler::model::parse_duration;
 use serde_json::json;
 
 use super::flags::{JobFlags, Namespace};
-use super::{agent, exec, launch, submit, tables, validate};
+use super::{agent, deployment, exec, launch, submit, tables, validate};
 use crate::common::Common;
 use crate::failure::{Failure, Outcome};
 use crate::show;
@@ -38,6 +38,8 @@ enum Command {
     Status(StatusArgs),
     Inspect(InspectArgs),
     History(HistoryArgs),
+    Deployments(deployment::OfJobArgs),
+    Promote(deployment::PromoteJobArgs),
     Revert(submit::RevertArgs),
     Scale(submit::ScaleArgs),
     Restart(RestartArgs),
@@ -57,6 +59,8 @@ pub fn run(Args { command }: Args, common: &Common) -> Outcome {
         Command::Status(args) => status(args, common).map(|()| ExitCode::SUCCESS),
         Command::Inspect(args) => inspect(args, common).map(|()| ExitCode::SUCCESS),
         Command::History(args) => history(args, common).map(|()| ExitCode::SUCCESS),
+        Command::Deployments(args) => deployment::of_job(args, common),
+        Command::Promote(args) => deployment::promote_job(args, common),
         Command::Revert(args) => submit::revert(args, common),
         Command::Scale(args) => submit::scale(args, common),
         Command::Restart(args) => restart(args, common),

@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod alloc;
+pub mod deployment;
 mod exec;
 mod flags;
 pub mod job;

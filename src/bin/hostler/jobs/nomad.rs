@@ -23,8 +23,17 @@ use Effect::{Colour, Nothing, Refusal, Warning};
 /// Stands for every command that takes Nomad's flags.
 const ALL: &[&str] = &[];
 const READ_JOB_FILE: &[&str] = &["run", "validate", "job run", "job plan", "job validate"];
-const PRINT_TEMPLATE: &[&str] =
-    &["job status", "job inspect", "job history", "alloc status", "node status", "volume status"];
+const PRINT_TEMPLATE: &[&str] = &[
+    "job status",
+    "job inspect",
+    "job history",
+    "job deployments",
+    "deployment list",
+    "deployment status",
+    "alloc status",
+    "node status",
+    "volume status",
+];
 
 /// Flags that the help does not list: their commands, their names, and their effect. A name that
 /// ends in `=` takes a value, and the others are switches. A command's own flag comes first.
@@ -49,6 +58,9 @@ const FLAGS: &[(&[&str], &str, Effect)] = &[
         Refusal("give a prefix, or -out json to `jq`"),
     ),
     (&["job status"], "all-allocs", Nothing),
+    (&["job deployments"], "all", Nothing),
+    (&["deployment status"], "wait=", Nothing),
+    (&["deployment list"], "filter=", Refusal("give -json to `jq` instead")),
     (&["job status"], "evals", Warning),
     (&["job inspect"], "hcl with-vars", Refusal("hostler keeps a job, but not its file")),
     (&["job history"], "diff-tag=", Refusal("hostler has no tags; -diff-version takes a number")),
@@ -75,7 +87,7 @@ const MISSING: &[(&str, &str, &str)] = &[
     ("", "plan", "job plan"),
     ("", "start", "job run"),
     ("", "stop", "job stop"),
-    ("", "deployment eval service", "job status"),
+    ("", "eval service", "job status"),
     ("", "namespace", "job status -namespace '*'"),
     ("", "recommendation scaling", "job scale"),
     ("", "fmt", "job validate"),
@@ -87,11 +99,12 @@ const MISSING: &[(&str, &str, &str)] = &[
     ("", "system", "job stop -purge"),
     ("", "version", "--version"),
     ("", "acl agent-info license login operator quota sentinel server setup tls ui", "status"),
-    ("job", "allocs deployments promote", "job status"),
+    ("job", "allocs", "job status"),
     ("job", "eval start", "job run"),
     ("job", "init", "job inspect"),
     ("job", "scaling-events tag", "job history"),
     ("alloc", "checks", "alloc status"),
+    ("deployment", "unblock", "deployment resume"),
     ("alloc", "pause", "alloc signal"),
     ("var", "init lock", "var put"),
     ("node", "drain eligibility", "job stop"),
@@ -103,7 +116,10 @@ const MISSING: &[(&str, &str, &str)] = &[
 
 /// Whether the command is spelt as in Nomad, and so has its exit codes.
 fn is_nomads(command: &str) -> bool {
-    matches!(command.split(' ').next(), Some("job" | "alloc" | "node" | "volume" | "var"))
+    matches!(
+        command.split(' ').next(),
+        Some("job" | "alloc" | "deployment" | "node" | "volume" | "var")
+    )
 }
 
 fn takes_nomads_flags(command: &str) -> bool {

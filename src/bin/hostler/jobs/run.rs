@@ -113,6 +113,7 @@ fn detach(job: &Job, args: &Args, common: &Common) -> Outcome {
     };
     match start {
         Start::Unplaced(why) | Start::Waiting(why) => Err(Failure::Unplaced(why)),
+        Start::Undeployed(why) => Err(Failure::failed(why)),
         _ if tasks.iter().any(cannot_start) => Ok(ExitCode::FAILURE),
         _ => Ok(ExitCode::SUCCESS),
     }

@@ -17,6 +17,7 @@ use crate::show::{self, Progress};
 /// Declare a job to the agent, or change it, and wait until it has started
 #[derive(clap::Args)]
 #[command(after_help = "\
+For a job with an update block or a check, it waits until the deployment has ended.
 The same job again changes nothing. Ctrl-C ends the wait, and the job goes on.
 
 Exit codes: 0 it has started; 2 the node cannot take it, or it waits for a device; 1 anything else
@@ -160,6 +161,7 @@ pub fn finish_start(reply: Reply, common: &Common) -> Outcome {
             "job {:?} cannot be placed now, and the agent tries again: {why}",
             job.id
         ))),
+        Start::Undeployed(why) => Err(Failure::failed(format!("job {:?}: {why}", job.id))),
         Start::Failed(why) => Err(Failure::failed(format!(
             "job {:?} has not started: {why}; see `hostler alloc status` and `hostler alloc logs`",
             job.id

@@ -3,8 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use hostler::control::tasks::{
-    AllocView, ChangeView, ChildCountsView, FileView, JobView, PlanView, StatsView, TaskStateView,
-    TaskView, UsageView, VersionView,
+    AllocView, ChangeView, ChildCountsView, DeploymentStateView, DeploymentView, FileView, JobView,
+    PlanView, StatsView, TaskStateView, TaskView, UsageView, VersionView,
 };
 
 use crate::show::{self, Table};
@@ -96,7 +96,88 @@ pub fn job(job: &JobView, short: bool, whole_ids: bool) -> String {
             [it.queued, it.starting, it.running, it.failed, it.complete].map(|it| it.to_string());
         groups.row([name, &queued, &starting, &running, &failed, &complete]);
     }
-    show::sections([head, groups.render(), allocations(&job.allocations, whole_ids)])
+    let deployment = job.latest_deployment.iter().map(|latest| {
+        let state = format!(
+            "{} ({}): {}",
+            id(&latest.id, whole_ids),
+            latest.status,
+            latest.status_description
+        );
+        fields(&[("Latest Deployment", &state)]) + &deployed_groups(latest)
+    });
+    show::sections([
+        head,
+        groups.render(),
+        deployment.collect(),
+        allocations(&job.allocations, whole_ids),
+    ])
+}
+
+pub fn deployments(all: &[DeploymentView], whole_ids: bool) -> String {
+    let mut table = Table::new(["ID", "JOB ID", "JOB VERSION", "STATUS", "DESCRIPTION"]);
+    for it in all {
+        let version = it.job_version.to_string();
+        table.row([
+            id(&it.id, whole_ids),
+            &it.job_id,
+            &version,
+            &it.status,
+            &it.status_description,
+        ]);
+    }
+    table.render()
+}
+
+pub fn deployment(deployment: &DeploymentView) -> String {
+    let head = fields(&[
+        ("ID", &deployment.id),
+        ("Job ID", &deployment.job_id),
+        ("Job Version", &deployment.job_version.to_string()),
+        ("Status", &deployment.status),
+        ("Description", &deployment.status_description),
+    ]);
+    show::sections([head, deployed_groups(deployment)])
+}
+
+fn deployed_groups(deployment: &DeploymentView) -> String {
+    let mut table = Table::new([
+        "GROUP",
+        "DESIRED",
+        "CANARIES",
+        "PROMOTED",
+        "PLACED",
+        "HEALTHY",
+        "UNHEALTHY",
+        "AUTO REVERT",
+        "PROGRESS DEADLINE",
+    ]);
+    for (name, it) in &deployment.task_groups {
+        table.row([
+            name,
+            &it.desired_total.to_string(),
+            &it.desired_canaries.to_string(),
+            &text((it.desired_canaries > 0).then_some(it.promoted)),
+            &it.placed_allocs.to_string(),
+            &it.healthy_allocs.to_string(),
+            &it.unhealthy_allocs.to_string(),
+            &it.auto_revert.to_string(),
+            &text(it.require_progress_by.as_deref().map(show::seconds)),
+        ]);
+    }
+    table.render()
+}
+
+/// A deployment in one line, which is yet to be escaped.
+pub fn deployment_progress(deployment: &DeploymentView) -> String {
+    let DeploymentView { id, job_version, status, status_description, .. } = deployment;
+    let group = |(name, it): (&String, &DeploymentStateView)| {
+        let unhealthy =
+            (it.unhealthy_allocs > 0).then(|| format!(", {} unhealthy", it.unhealthy_allocs));
+        let (placed, healthy, desired) = (it.placed_allocs, it.healthy_allocs, it.desired_total);
+        format!("{name}: {placed} placed, {healthy} of {desired} healthy{}", text(unhealthy))
+    };
+    let groups = Vec::from_iter(deployment.task_groups.iter().map(group)).join("; ");
+    format!("deployment {id:.8} of version {job_version} ({groups}) {status}: {status_description}")
 }
 
 fn children(job: &JobView) -> String {
@@ -134,6 +215,9 @@ fn ports(alloc: &AllocView) -> String {
 }
 
 pub fn alloc(alloc: &AllocView, whole_ids: bool) -> String {
+    let status = alloc.deployment_status.as_ref();
+    let health =
+        status.map(|it| it.healthy.map_or("unset", |is| if is { "healthy" } else { "unhealthy" }));
     fields(&[
         ("ID", &alloc.id),
         ("Name", &alloc.name),
@@ -144,6 +228,9 @@ pub fn alloc(alloc: &AllocView, whole_ids: bool) -> String {
         ("Desired Status", &alloc.desired_status),
         ("Created", &time_of(alloc.create_time)),
         ("Modified", &time_of(alloc.modify_time)),
+        ("Deployment ID", id(&alloc.deployment_id, whole_ids)),
+        ("Deployment Health", health.unwrap_or_default()),
+        ("Canary", if status.is_some_and(|it| it.canary) { "true" } else { "" }),
         ("Previous Alloc ID", id(&alloc.previous_allocation, whole_ids)),
         ("Reschedule At", &text(alloc.reschedule_time.map(time_of))),
         ("Ports", &ports(alloc)),
@@ -191,6 +278,7 @@ pub fn version(version: &VersionView) -> String {
     fields(&[
         ("Version", &version.version.to_string()),
         ("Submit Date", &time_of(version.submit_time)),
+        ("Stable", if version.stable { "true" } else { "" }),
         ("Stopped", if version.stop { "true" } else { "" }),
     ])
 }
@@ -205,12 +293,13 @@ pub fn changes(changes: &[ChangeView]) -> String {
 }
 
 pub fn planned_updates(plan: &PlanView) -> String {
-    let mut table = Table::new(["GROUP", "CREATE", "STOP", "REPLACE", "UPDATE IN PLACE", "KEEP"]);
+    let mut table =
+        Table::new(["GROUP", "CREATE", "STOP", "REPLACE", "UPDATE IN PLACE", "KEEP", "CANARY"]);
     for (name, it) in &plan.annotations.groups {
-        let [create, stop, replace, update, keep] =
-            [it.place, it.stop, it.destructive_update, it.in_place_update, it.ignore]
+        let [create, stop, replace, update, keep, canary] =
+            [it.place, it.stop, it.destructive_update, it.in_place_update, it.ignore, it.canary]
                 .map(|count| count.to_string());
-        table.row([name, &create, &stop, &replace, &update, &keep]);
+        table.row([name, &create, &stop, &replace, &update, &keep, &canary]);
     }
     table.render()
 }
