@@ -24,6 +24,8 @@ mod variables;
 mod volume_file;
 
 pub use agent::AgentConfig;
+#[cfg(feature = "cluster")]
+pub(crate) use job_file::from_server as job_from_server;
 #[cfg(feature = "tasks")]
 pub use job_file::{JobFile, JobVariables};
 pub use source::FileLimits;

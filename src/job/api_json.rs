@@ -7,8 +7,10 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::{
-    Affinity, Artifact, ChangeMode, Constraint, DeviceRequest, Group, Job, Port, ReschedulePolicy,
-    ResourceRequest, RestartPolicy, Secret, Task, Template, TemplateSource, Volume, VolumeMount,
+    Affinity, Artifact, ChangeMode, Constraint, Consul, DeviceRequest, Disconnect, Group, Identity,
+    Job, MigrateStrategy, Network, Port, ReschedulePolicy, ResourceRequest, RestartPolicy, Secret,
+    SecretProvider, Service, ServiceCheck, Task, Template, TemplateSource, UpdateStrategy, Vault,
+    Volume, VolumeMount,
 };
 
 /// The one field that Nomad lacks, and ignores. It is `false` where a task has a memory setting
@@ -66,7 +68,12 @@ fn group(group: &Group) -> Value {
         "Count": group.count,
         "Meta": group.meta,
         "Constraints": list(&group.constraints, constraint),
-        "Networks": (!group.ports.is_empty()).then(|| networks(&group.ports)),
+        "Networks": group_networks(group),
+        "Services": list(&group.services, service),
+        "Update": group.update.map(update),
+        "Migrate": group.migrate.map(migrate),
+        "Disconnect": disconnect(&group.disconnect),
+        "Consul": group.consul.as_ref().map(consul),
         "RestartPolicy": group.restart.map(restart),
         "ReschedulePolicy": group.reschedule.map(reschedule),
         "EphemeralDisk": {
@@ -83,14 +90,34 @@ fn group(group: &Group) -> Value {
 fn volume(volume: &Volume) -> Value {
     json!({
         "Name": volume.name,
-        "Type": "host",
+        "Type": volume.kind,
         "Source": volume.source,
         "ReadOnly": volume.read_only,
         "PerAlloc": volume.per_alloc,
         "Sticky": volume.sticky,
         "AccessMode": volume.access_mode,
         "AttachmentMode": volume.attachment_mode,
+        "MountOptions": volume.mount_options.as_ref().map(|it| {
+            json!({"FSType": it.fs_type, "MountFlags": it.mount_flags})
+        }),
     })
+}
+
+fn group_networks(Group { network, ports, .. }: &Group) -> Value {
+    if ports.is_empty() && *network == Network::default() {
+        return Value::Null;
+    }
+    let mut value = networks(ports);
+    value[0]["Mode"] = network.mode.to_string().into();
+    value[0]["Hostname"] = json!(network.hostname);
+    if let Some(dns) = &network.dns {
+        value[0]["DNS"] =
+            json!({"Servers": dns.servers, "Searches": dns.searches, "Options": dns.options});
+    }
+    if !network.cni_args.is_empty() {
+        value[0]["CNI"] = json!({"Args": network.cni_args});
+    }
+    value
 }
 
 fn networks(ports: &[Port]) -> Value {
@@ -101,10 +128,148 @@ fn networks(ports: &[Port]) -> Value {
 }
 
 fn port(port: &Port) -> Value {
-    json!({"Label": port.label, "Value": port.fixed, "To": port.to})
+    json!({
+        "Label": port.label,
+        "Value": port.fixed,
+        "To": port.to,
+        "HostNetwork": port.host_network,
+        "IgnoreCollision": port.ignore_collision.then_some(true),
+    })
+}
+
+fn service(service: &Service) -> Value {
+    json!({
+        "Name": service.name,
+        "Provider": service.provider,
+        "PortLabel": service.port,
+        "Address": service.address,
+        "AddressMode": service.address_mode,
+        "Tags": service.tags,
+        "CanaryTags": service.canary_tags,
+        "Meta": service.meta,
+        "CanaryMeta": service.canary_meta,
+        "TaggedAddresses": service.tagged_addresses,
+        "Weights": service.weights.map(|it| json!({"Passing": it.passing, "Warning": it.warning})),
+        "EnableTagOverride": service.enable_tag_override,
+        "OnUpdate": service.on_update,
+        "TaskName": service.task,
+        "Cluster": service.cluster,
+        "Kind": service.kind,
+        "Identity": service.identity.as_ref().map(identity),
+        "Checks": list(&service.checks, check),
+    })
+}
+
+fn check(check: &ServiceCheck) -> Value {
+    json!({
+        "Name": check.name,
+        "Type": check.kind,
+        "Interval": nanos(check.interval),
+        "Timeout": nanos(check.timeout),
+        "PortLabel": check.port,
+        "AddressMode": check.address_mode,
+        "Path": check.path,
+        "Protocol": check.https.then_some("https"),
+        "Method": check.method,
+        "Header": check.headers,
+        "Body": check.body,
+        "TLSServerName": check.tls_server_name,
+        "TLSSkipVerify": check.tls_skip_verify,
+        "GRPCService": check.grpc_service,
+        "GRPCUseTLS": check.grpc_use_tls,
+        "Command": check.command,
+        "Args": check.args,
+        "TaskName": check.task,
+        "InitialStatus": check.initial_status,
+        "SuccessBeforePassing": check.success_before_passing,
+        "FailuresBeforeCritical": check.failures_before_critical,
+        "FailuresBeforeWarning": check.failures_before_warning,
+        "OnUpdate": check.on_update,
+        "Notes": check.notes,
+        "CheckRestart": check.check_restart.map(|it| json!({
+            "Limit": it.limit,
+            "Grace": nanos(it.grace),
+            "IgnoreWarnings": it.ignore_warnings,
+        })),
+    })
+}
+
+fn update(strategy: UpdateStrategy) -> Value {
+    json!({
+        "MaxParallel": strategy.max_parallel,
+        "HealthCheck": strategy.health_check,
+        "MinHealthyTime": nanos(strategy.min_healthy_time),
+        "HealthyDeadline": nanos(strategy.healthy_deadline),
+        "ProgressDeadline": nanos(strategy.progress_deadline),
+        "Canary": strategy.canary,
+        "AutoPromote": strategy.auto_promote,
+        "AutoRevert": strategy.auto_revert,
+        "Stagger": nanos(strategy.stagger),
+    })
+}
+
+fn migrate(strategy: MigrateStrategy) -> Value {
+    json!({
+        "MaxParallel": strategy.max_parallel,
+        "HealthCheck": strategy.health_check,
+        "MinHealthyTime": nanos(strategy.min_healthy_time),
+        "HealthyDeadline": nanos(strategy.healthy_deadline),
+    })
+}
+
+fn disconnect(disconnect: &Disconnect) -> Option<Value> {
+    (*disconnect != Disconnect::default()).then(|| {
+        json!({
+            "LostAfter": disconnect.lost_after.map(nanos),
+            "StopOnClientAfter": disconnect.stop_on_client_after.map(nanos),
+            "Replace": disconnect.replace,
+            "Reconcile": disconnect.reconcile,
+        })
+    })
+}
+
+fn consul(consul: &Consul) -> Value {
+    json!({"Cluster": consul.cluster, "Namespace": consul.namespace, "Partition": consul.partition})
+}
+
+fn vault(vault: &Vault) -> Value {
+    json!({
+        "Role": vault.role,
+        "Policies": vault.policies,
+        "Namespace": vault.namespace,
+        "Cluster": vault.cluster,
+        "Env": vault.env,
+        "DisableFile": vault.disable_file,
+        "ChangeMode": vault.change_mode.name(),
+        "ChangeSignal": change_signal(&vault.change_mode),
+        "AllowTokenExpiration": vault.allow_token_expiration,
+    })
+}
+
+fn identity(identity: &Identity) -> Value {
+    json!({
+        "Name": identity.name,
+        "Audience": identity.audience,
+        "Env": identity.env,
+        "File": identity.file,
+        "Filepath": identity.filepath,
+        "TTL": identity.ttl.map(nanos),
+        "ChangeMode": identity.change_mode.name(),
+        "ChangeSignal": change_signal(&identity.change_mode),
+        "ServiceName": identity.service_name,
+    })
+}
+
+fn change_signal(mode: &ChangeMode) -> Option<&str> {
+    match mode {
+        ChangeMode::Signal(name) => Some(name),
+        _ => None,
+    }
 }
 
 fn task(task: &Task) -> Value {
+    let (default, named): (Vec<_>, Vec<_>) =
+        task.identities.iter().partition(|it| it.name == Identity::DEFAULT);
     json!({
         "Name": task.name,
         "Driver": task.driver,
@@ -137,6 +302,11 @@ fn task(task: &Task) -> Value {
         })),
         "Artifacts": list(&task.artifacts, artifact),
         "Templates": list(&task.templates, template),
+        "Services": list(&task.services, service),
+        "Vault": task.vault.as_ref().map(vault),
+        "Consul": task.consul.as_ref().map(consul),
+        "Identity": default.first().copied().map(identity),
+        "Identities": Value::from_iter(named.into_iter().map(identity)),
         "Secrets": list(&task.secrets, secret),
         "VolumeMounts": list(&task.volume_mounts, volume_mount),
         "DispatchPayload": task.dispatch_payload.as_ref().map(|it| json!({"File": it.file})),
@@ -190,12 +360,14 @@ fn template(template: &Template) -> Value {
 }
 
 fn secret(secret: &Secret) -> Value {
-    json!({
-        "Name": secret.name,
-        "Provider": "nomad",
-        "Path": secret.path,
-        "Config": secret.namespace.as_ref().map(|namespace| json!({"namespace": namespace})),
-    })
+    let (provider, config) = match secret.provider {
+        SecretProvider::Nomad => {
+            ("nomad", secret.namespace.as_ref().map(|namespace| json!({"namespace": namespace})))
+        }
+        SecretProvider::VaultKv1 => ("vault", Some(json!({"engine": "kv_v1"}))),
+        SecretProvider::VaultKv2 => ("vault", Some(json!({"engine": "kv_v2"}))),
+    };
+    json!({"Name": secret.name, "Provider": provider, "Path": secret.path, "Config": config})
 }
 
 fn volume_mount(mount: &VolumeMount) -> Value {

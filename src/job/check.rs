@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::constraint::{self, Condition};
 use super::{
-    Action, Constraint, Group, Job, JobKind, Lifecycle, LifecycleHook, Port, ResourceRequest,
-    Secret, Task,
+    Action, Constraint, Group, Identity, Job, JobKind, Lifecycle, LifecycleHook, Port,
+    ResourceRequest, Secret, SecretProvider, Task, check_services,
 };
 use crate::model::check_name;
 use crate::sys::isolation::signal;
@@ -13,6 +13,7 @@ use crate::sys::isolation::signal;
 const LONGEST_ACTION_NAME: usize = 128;
 /// The most secrets of one task, with those of its group and its job.
 const MOST_SECRETS: usize = 100;
+const MOST_IDENTITIES: usize = 100;
 
 pub(crate) fn job(job: &Job) -> Result<(), String> {
     names(job)?;
@@ -68,6 +69,13 @@ fn group(group: &Group, kind: JobKind) -> Result<(), String> {
     if let Some(policy) = &group.reschedule {
         policy.check(kind).map_err(|problem| format!("reschedule: {problem}"))?;
     }
+    if let Some(strategy) = &group.update {
+        strategy.check(kind).map_err(|problem| format!("update: {problem}"))?;
+    }
+    if let Some(strategy) = &group.migrate {
+        strategy.check(kind).map_err(|problem| format!("migrate: {problem}"))?;
+    }
+    group.network.check(&group.ports).map_err(|problem| format!("network: {problem}"))?;
     if group.tasks.is_empty() {
         return Err("it has no task: add one".into());
     }
@@ -81,7 +89,8 @@ fn group(group: &Group, kind: JobKind) -> Result<(), String> {
         if !volumes.insert(it.name.as_str()) {
             return Err(format!("two volumes are named {:?}: rename one", it.name));
         }
-        let checked = check_name(&it.name).map_err(String::from).and_then(|()| it.check(kind));
+        let checked =
+            check_name(&it.name).map_err(String::from).and_then(|()| it.check(group, kind));
         checked.map_err(|problem| format!("volume {:?}: {problem}", it.name))?;
     }
     for it in &group.tasks {
@@ -91,7 +100,7 @@ fn group(group: &Group, kind: JobKind) -> Result<(), String> {
         let checked = task(it).and_then(|()| inputs(it, &volumes));
         checked.map_err(|problem| format!("task {:?}: {problem}", it.name))?;
     }
-    Ok(())
+    check_services::all(group)
 }
 
 /// Checks the ports of a group and of its tasks. Two tasks may use one label.
@@ -101,7 +110,7 @@ pub(crate) fn ports(group: &Group) -> Result<(), String> {
     let mut numbers = BTreeSet::new();
     for (ports, is_of_task) in [(&group.ports[..], false)].into_iter().chain(of_tasks) {
         let mut labels = BTreeSet::new();
-        for Port { label, fixed, to, .. } in ports {
+        for Port { label, fixed, to, host_network, .. } in ports {
             if !labels.insert(label) || (is_of_task && shared.contains(label)) {
                 return Err(format!("two ports are labelled {label:?}: rename one"));
             }
@@ -114,7 +123,7 @@ pub(crate) fn ports(group: &Group) -> Result<(), String> {
                         "port {label:?} is fixed at 0: leave it to the host to pick"
                     ));
                 }
-                Some(number) if !numbers.insert(number) => {
+                Some(number) if !numbers.insert((host_network, number)) => {
                     return Err(format!("two ports are fixed at {number}: change one"));
                 }
                 _ => {}
@@ -191,7 +200,36 @@ fn inputs(task: &Task, volumes: &BTreeSet<&str>) -> Result<(), String> {
     if let Some(payload) = &task.dispatch_payload {
         payload.check().map_err(|problem| format!("dispatch_payload: {problem}"))?;
     }
-    secrets(&task.secrets)
+    if let Some(vault) = &task.vault {
+        vault.check().map_err(|problem| format!("vault: {problem}"))?;
+    }
+    identities(&task.identities)?;
+    secrets(&task.secrets)?;
+    vault_secrets(task)
+}
+
+pub(crate) fn identities(all: &[Identity]) -> Result<(), String> {
+    if all.len() > MOST_IDENTITIES {
+        return Err(format!("a task can have {MOST_IDENTITIES} identities: remove some"));
+    }
+    let mut names = BTreeSet::new();
+    for it in all {
+        it.check().map_err(|problem| format!("identity {:?}: {problem}", it.name))?;
+        if !names.insert(&it.name) {
+            return Err(format!("two identities are named {:?}: rename one", it.name));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a secret in Vault, of a task that gets no token to read it with.
+pub(crate) fn vault_secrets(task: &Task) -> Result<(), String> {
+    match task.secrets.iter().find(|it| it.provider != SecretProvider::Nomad) {
+        Some(Secret { name, .. }) if task.vault.is_none() => {
+            Err(format!("secret {name:?} has the provider \"vault\": add a vault block"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn secrets(all: &[Secret]) -> Result<(), String> {

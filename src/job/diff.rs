@@ -24,11 +24,13 @@ pub struct FieldChange {
 type Fields = BTreeMap<String, String>;
 
 /// The fields that hold the user's own lists and maps.
-const DATA: &str =
-    "Args Config Env GetterHeaders GetterOptions Meta MetaOptional MetaRequired Specs";
+const DATA: &str = "Args Audience CanaryMeta CanaryTags Config Env GetterHeaders GetterOptions \
+    Header Meta MetaOptional MetaRequired MountFlags Options Policies Searches Servers Specs \
+    TaggedAddresses Tags";
 /// The fields that hold nanoseconds.
-const DURATIONS: &str =
-    "Delay HealthTimeout Interval KillTimeout Max MaxDelay Min ShutdownDelay Splay Timeout";
+const DURATIONS: &str = "Delay Grace HealthTimeout HealthyDeadline Interval KillTimeout LostAfter \
+    Max MaxDelay Min MinHealthyTime ProgressDeadline ShutdownDelay Splay Stagger StopOnClientAfter \
+    TTL Timeout";
 
 /// The changed fields, in the order of their paths. With no `old`, that is every field.
 pub(crate) fn fields(old: Option<&Job>, new: &Job) -> Vec<FieldChange> {
@@ -70,10 +72,13 @@ fn add_block(fields: &mut Fields, prefix: &str, block: &Value) {
                 }
             }
             (_, Value::Array(items)) => {
+                let mut labels = BTreeSet::new();
                 for (index, item) in items.iter().enumerate() {
                     // Two devices may have one name.
                     let name = item["Name"].as_str().filter(|_| key != "Devices");
                     let label = name.or(item["Label"].as_str()).or(item["DestPath"].as_str());
+                    // So may two services, and two checks. The later ones go by their index.
+                    let label = label.filter(|label| labels.insert(*label));
                     let label = label.map_or(index.to_string(), Into::into);
                     add_block(fields, &format!("{path}[{label}]."), item);
                 }

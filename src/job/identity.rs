@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ChangeMode;
+use super::{ChangeMode, path};
+
+const LONGEST_NAME: usize = 128;
 
 /// An `identity`: a token that a cluster's servers sign.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,5 +46,25 @@ impl Identity {
             change_mode: ChangeMode::Noop,
             service_name: None,
         }
+    }
+
+    /// Refuses what is wrong with it on any node.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        if !(1..=LONGEST_NAME).contains(&self.name.len()) || !self.name.chars().all(is_allowed) {
+            return Err(format!(
+                "use a name of 1 to {LONGEST_NAME} letters, digits, dashes and underscores"
+            ));
+        }
+        if self.name == Self::DEFAULT && self.ttl.is_some() {
+            return Err("the default identity has no ttl: remove it, or add a name".into());
+        }
+        if let Some(filepath) = &self.filepath {
+            if !self.file {
+                return Err("it has a filepath: set file = true".into());
+            }
+            path::check_inside_alloc("filepath", filepath, path::TASK_DIR)?;
+        }
+        self.change_mode.check_for_token()
     }
 }

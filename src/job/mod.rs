@@ -3,6 +3,7 @@
 pub(crate) mod api_json;
 mod artifact;
 pub(crate) mod check;
+pub(crate) mod check_services;
 mod child;
 pub(crate) mod constraint;
 mod consul;

@@ -84,6 +84,13 @@ impl Job {
     pub fn reschedule_policy(&self, group: &Group) -> ReschedulePolicy {
         group.reschedule.unwrap_or(ReschedulePolicy::default_for(self.kind))
     }
+
+    /// The strategy in force for `group`: its own, else Nomad's default. There is none for a batch
+    /// job, or with a `max_parallel` of 0.
+    pub fn update_strategy(&self, group: &Group) -> Option<UpdateStrategy> {
+        let strategy = group.update.unwrap_or_default();
+        (!self.kind.is_batch() && strategy.max_parallel > 0).then_some(strategy)
+    }
 }
 
 /// A job's `type`.

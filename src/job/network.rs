@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::feature;
+use crate::model::check_name;
+
 /// A group's `network`, but for its ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -16,6 +19,46 @@ pub struct Network {
     pub dns: Option<NetworkDns>,
     /// The `args` of its `cni` block, which are added to `CNI_ARGS`.
     pub cni_args: BTreeMap<String, String>,
+}
+
+impl Network {
+    /// Refuses what is wrong with it on any node. `ports` are its group's.
+    pub(crate) fn check(&self, ports: &[Port]) -> Result<(), String> {
+        if *self != Self::default() {
+            feature::require_jobs()?;
+        }
+        if let NetworkMode::Cni(name) = &self.mode {
+            check_name(name).map_err(|problem| format!("mode \"cni/NAME\": {problem}"))?;
+        }
+        if let Some(name) = self.hostname.as_ref().filter(|it| !it.contains("${")) {
+            let is_label = |label: &str| (1..=63).contains(&label.len());
+            if name.len() > 253
+                || name.contains(|c: char| c.is_whitespace() || c.is_control())
+                || !name.strip_suffix('.').unwrap_or(name).split('.').all(is_label)
+            {
+                return Err(format!("hostname is {name:?}: use a name that DNS allows"));
+            }
+        }
+        let mut dns =
+            self.dns.iter().flat_map(|it| [&it.servers, &it.searches, &it.options]).flatten();
+        if let Some(text) = dns.find(|text| text.contains(char::is_control)) {
+            return Err(format!("dns has {text:?}: remove the control character"));
+        }
+        let is_unfit = |(key, value): &(&String, &String)| {
+            key.is_empty() || key.contains([';', '=', '\0']) || value.contains([';', '\0'])
+        };
+        if let Some((key, _)) = self.cni_args.iter().find(is_unfit) {
+            return Err(format!(
+                "cni has the argument {key:?}: use no \";\", and no \"=\" in a name"
+            ));
+        }
+        match ports.iter().find(|port| port.ignore_collision) {
+            Some(Port { label, .. }) if self.mode != NetworkMode::Host => Err(format!(
+                "port {label:?} has ignore_collision, which needs the mode \"host\": remove it"
+            )),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A network's `mode`.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::HealthCheck;
+use super::{HealthCheck, JobKind};
 
 /// A group's `migrate`, merged over its job's. It has no effect outside a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,24 @@ impl Default for MigrateStrategy {
             min_healthy_time: Duration::from_secs(10),
             healthy_deadline: Duration::from_mins(5),
         }
+    }
+}
+
+impl MigrateStrategy {
+    /// Refuses a strategy that contradicts itself or the job's type.
+    pub(crate) fn check(&self, kind: JobKind) -> Result<(), String> {
+        if kind != JobKind::Service {
+            return Err("only a service job is moved off a node: remove the block".into());
+        }
+        if self.health_check == HealthCheck::Manual {
+            return Err(
+                "health_check cannot be \"manual\": use \"checks\" or \"task_states\"".into()
+            );
+        }
+        if self.min_healthy_time > self.healthy_deadline {
+            return Err("min_healthy_time is more than healthy_deadline: lower it".into());
+        }
+        Ok(())
     }
 }
 

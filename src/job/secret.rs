@@ -19,7 +19,7 @@ pub struct Secret {
     pub provider: SecretProvider,
     /// Its path there.
     pub path: String,
-    /// The variable's namespace. Without it, the job's.
+    /// A variable's namespace. Without it, the job's.
     pub namespace: Option<String>,
 }
 
@@ -31,9 +31,9 @@ pub enum SecretProvider {
     /// In a variable.
     #[default]
     Nomad,
-    /// In Vault. Its keys are those of the answer's `data`.
-    Vault,
-    /// In Vault, with `engine = "kv_v2"`. Its keys are those of the answer's `data.data`.
+    /// In Vault, with `engine = "kv_v1"`. Its keys are those of the answer's `data`.
+    VaultKv1,
+    /// In Vault, with `engine = "kv_v2"`, the default. Its keys are those of `data.data`.
     VaultKv2,
 }
 
@@ -58,7 +58,10 @@ impl Secret {
             ));
         }
         if !(1..=LONGEST_PATH).contains(&self.path.len()) {
-            return Err(format!("name a variable by a path of 1 to {LONGEST_PATH} bytes"));
+            return Err(format!("use a path of 1 to {LONGEST_PATH} bytes"));
+        }
+        if self.provider != SecretProvider::Nomad && self.namespace.is_some() {
+            return Err("only a variable has a namespace: set Vault's in the vault block".into());
         }
         let checked = self.namespace.as_deref().map_or(Ok(()), check_name);
         checked.map_err(|problem| format!("namespace: {problem}"))

@@ -50,7 +50,7 @@ pub enum TemplateSource {
     File(String),
 }
 
-/// What a change of a rendered file does to the running task.
+/// What a change of a rendered file, or of a token, does to the running task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -158,6 +158,17 @@ impl Template {
 }
 
 impl ChangeMode {
+    /// Refuses what a new token cannot do to a task.
+    pub(super) fn check_for_token(&self) -> Result<(), String> {
+        match self {
+            Self::Noop | Self::Restart => Ok(()),
+            Self::Signal(name) => signal::parse(name).map(drop),
+            Self::Script(_) => {
+                Err("only a template can run a script: use another change_mode".into())
+            }
+        }
+    }
+
     /// The value of `change_mode`.
     pub(crate) fn name(&self) -> &'static str {
         match self {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::JobKind;
 use super::named::named;
 
 /// A group's `update`, merged over its job's.
@@ -59,5 +60,32 @@ impl Default for UpdateStrategy {
             auto_revert: false,
             stagger: Duration::from_secs(30),
         }
+    }
+}
+
+impl UpdateStrategy {
+    /// Refuses a strategy that contradicts itself or the job's type.
+    pub(crate) fn check(&self, kind: JobKind) -> Result<(), String> {
+        let Self { min_healthy_time, healthy_deadline, progress_deadline, .. } = *self;
+        if kind.is_batch() {
+            return Err(format!("a {kind} job has no deployments: remove the block"));
+        }
+        if self.auto_promote && self.canary == 0 {
+            return Err("auto_promote has nothing to promote: set canary".into());
+        }
+        if min_healthy_time >= healthy_deadline {
+            return Err(format!(
+                "min_healthy_time is {min_healthy_time:?}: use less than healthy_deadline, which is {healthy_deadline:?}"
+            ));
+        }
+        if !progress_deadline.is_zero() && healthy_deadline >= progress_deadline {
+            return Err(format!(
+                "progress_deadline is {progress_deadline:?}: use more than healthy_deadline, which is {healthy_deadline:?}"
+            ));
+        }
+        if self.stagger.is_zero() {
+            return Err("stagger is 0: use more, or remove it".into());
+        }
+        Ok(())
     }
 }

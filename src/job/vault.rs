@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ChangeMode;
+use super::{ChangeMode, feature};
 
 /// A task's `vault`. In a job file, a task with none has its group's, or else its job's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,5 +38,17 @@ impl Default for Vault {
             change_mode: ChangeMode::Restart,
             allow_token_expiration: false,
         }
+    }
+}
+
+impl Vault {
+    /// Refuses what is wrong with it on any node.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        feature::require_jobs()?;
+        // Vault reads a policy's name in any case, and without the spaces around it.
+        if self.policies.iter().any(|policy| policy.trim().eq_ignore_ascii_case("root")) {
+            return Err("no task gets the policy \"root\": name a narrower one".into());
+        }
+        self.change_mode.check_for_token()
     }
 }

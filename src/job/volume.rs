@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::JobKind;
 use super::named::named;
+use super::{Group, JobKind};
 
 /// A group's `volume`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +134,14 @@ named!(MountPropagation {
 });
 
 impl VolumeAccessMode {
+    /// Whether it is one of the modes that only a CSI volume has.
+    pub(crate) fn is_multi_node(self) -> bool {
+        matches!(
+            self,
+            Self::MultiNodeReaderOnly | Self::MultiNodeSingleWriter | Self::MultiNodeMultiWriter
+        )
+    }
+
     /// The mode that `request` names, or else its default.
     pub(crate) fn of(request: &Volume) -> Self {
         let usual =
@@ -158,10 +166,11 @@ impl Volume {
         }
     }
 
-    /// Refuses what is wrong with it on any node.
-    pub(crate) fn check(&self, kind: JobKind) -> Result<(), String> {
+    /// Refuses what is wrong with it on any node, in `group` of a job of that `kind`.
+    pub(crate) fn check(&self, group: &Group, kind: JobKind) -> Result<(), String> {
+        use VolumeAccessMode::{MultiNodeReaderOnly, SingleNodeReaderOnly};
         if self.source.is_empty() {
-            return Err("it has no source: name a host volume".into());
+            return Err(format!("it has no source: name a {} volume", self.kind));
         }
         if self.per_alloc && kind.is_system() {
             return Err(format!("a {kind} job cannot have per_alloc: remove it"));
@@ -169,8 +178,46 @@ impl Volume {
         if self.per_alloc && self.sticky {
             return Err("it is both per_alloc and sticky: choose one".into());
         }
-        if self.access_mode == Some(VolumeAccessMode::SingleNodeReaderOnly) && !self.read_only {
+        if self.per_alloc && group.update.is_some_and(|update| update.canary > 0) {
+            return Err("a group with canaries cannot have per_alloc: remove one of them".into());
+        }
+        if matches!(self.access_mode, Some(SingleNodeReaderOnly | MultiNodeReaderOnly))
+            && !self.read_only
+        {
             return Err("its access_mode is for readers only: set read_only = true".into());
+        }
+        match self.kind {
+            VolumeKind::Csi => self.check_csi(group.count),
+            VolumeKind::Host if self.mount_options.is_some() => {
+                Err("a host volume cannot have mount_options: remove the block".into())
+            }
+            VolumeKind::Host if self.access_mode.is_some_and(VolumeAccessMode::is_multi_node) => {
+                Err("only a CSI volume is on several nodes: use a single-node access_mode".into())
+            }
+            VolumeKind::Host => Ok(()),
+        }
+    }
+
+    fn check_csi(&self, copies: u32) -> Result<(), String> {
+        use VolumeAccessMode::{MultiNodeSingleWriter, SingleNodeReaderOnly, SingleNodeWriter};
+        if !cfg!(feature = "csi") {
+            return Err("it needs a build of hostler with the feature csi".into());
+        }
+        let (Some(access), Some(attachment)) = (self.access_mode, self.attachment_mode) else {
+            return Err("a CSI volume needs both an access_mode and an attachment_mode".into());
+        };
+        if self.sticky {
+            return Err("only a host volume can be sticky: remove it".into());
+        }
+        if attachment == VolumeAttachmentMode::BlockDevice && self.mount_options.is_some() {
+            return Err("a block device is not mounted: remove mount_options".into());
+        }
+        let has_one_user = matches!(access, SingleNodeReaderOnly | SingleNodeWriter)
+            || (access == MultiNodeSingleWriter && !self.read_only);
+        if has_one_user && copies > 1 && !self.per_alloc {
+            return Err(format!(
+                "{access} is for one allocation, and count is {copies}: set per_alloc, or use another access_mode"
+            ));
         }
         Ok(())
     }

@@ -123,14 +123,11 @@ fn each_type_is_read() {
 #[test]
 fn what_only_placement_reads_has_no_effect_and_no_warning() {
     let weighted = "affinity {\nattribute = meta.a\nvalue = \"b\"\n}\n";
-    let shared =
-        format!("{weighted}spread {{ attribute = meta.a }}\nmigrate {{ max_parallel = 2 }}\n");
+    let shared = format!("{weighted}spread {{ attribute = meta.a }}\n");
     let top = "datacenters = [\"x\"]\nregion = \"r\"\nnode_pool = \"p\"\npriority = 70\n\
                all_at_once = true\nui { description = \"d\" }\nmultiregion {\nregion \"r\" {}\n}";
-    let group = "disconnect { lost_after = \"1m\" }\nmax_client_disconnect = \"1m\"\n\
-                 stop_after_client_disconnect = \"1m\"\nprevent_reschedule_on_lost = true\n\
-                 scaling { max = 2 }\nnetwork { mbits = 5 }\nephemeral_disk { size = 900 }";
-    let task = "identity { name = \"i\" }\nscaling \"cpu\" { max = 9 }\n\
+    let group = "scaling { max = 2 }\nnetwork { mbits = 5 }\nephemeral_disk { size = 900 }";
+    let task = "scaling \"cpu\" { max = 9 }\n\
                 resources {\ndisk = 1\niops = 1\n}";
     let text = job(&format!("{shared}{group}"), &format!("{weighted}{task}"));
     let text = text.replacen('\n', &format!("\n{shared}{top}\n"), 1);
@@ -141,21 +138,24 @@ fn what_only_placement_reads_has_no_effect_and_no_warning() {
 }
 
 #[test]
-fn what_hostler_does_not_do_yet_gets_a_warning() {
-    let file = load(&job("update { canary = 1 }", "service { name = \"s\" }")).unwrap();
+fn a_submitters_token_gets_a_warning() {
+    let file = load(&job("", "").replacen('\n', "\nvault_token = \"t\"\n", 1)).unwrap();
     assert_eq!(
         file.warnings,
-        ["job \"j\": ignoring what only a Nomad cluster can do: service, update"]
+        ["job \"j\": ignoring what only a Nomad cluster can do: vault_token"]
     );
 }
 
 /// `validation.txt` says how to read it.
 #[test]
 fn a_job_is_refused_where_nomad_refuses_it() {
+    const TIMES: &str = "interval = \"1s\"; timeout = \"1s\"";
     let cases = include_str!("validation.txt").lines();
     let mut wrong = Vec::new();
     for case in cases.filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let parts = Vec::from_iter(case.split('|').map(|part| part.trim().replace(';', "\n")));
+        let parts = Vec::from_iter(
+            case.split('|').map(|part| part.trim().replace("TIMES", TIMES).replace(';', "\n")),
+        );
         let [nomads, words, kind, top, group, task] = &parts[..] else { panic!("{case}") };
         let text = job(group, task).replacen('\n', &format!("\ntype = \"{kind}\"\n{top}\n"), 1);
         let refusal = nomad::validate(&[], &text).err();

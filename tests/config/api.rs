@@ -21,7 +21,7 @@ fn no_field_that_changes_behaviour_is_dropped() {
         ("/Job", json!({"Stop": true}), "\"Stop\" is set"),
         ("/Job", json!({"ParameterizedJob": {}}), "parameterized: a service job"),
         ("/Job", json!({"Periodic": {}}), "periodic: a service job"),
-        (task, json!({"Vault": {}}), "`vault`"),
+        (task, json!({"Services": [{"Connect": {"Native": true}}]}), "`connect`"),
         (group, json!({"RestartPolicy": {"Interval": 0}}), "5s at least"),
         ("", json!({"EnforceIndex": true}), "\"EnforceIndex\" is not supported"),
         ("", json!({"Namespce": "a"}), "did you mean \"Namespace\"?"),

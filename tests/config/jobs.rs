@@ -107,9 +107,9 @@ fn faults_name_the_line_and_the_fix() {
         (job("", "template {}"), 6, "template: it has no text"),
         (job("", "artifact {}"), 6, "\"source\" is missing"),
         (job("", "lifecycle {}"), 6, "\"hook\" is missing"),
-        (job("", "identity { env = true }"), 6, "workload identity"),
-        (job("volume \"v\" { type = \"csi\" }", ""), 3, "`csi` volumes are not supported"),
-        (job("network { mode = \"bridge\" }", ""), 3, "\"bridge\" networking"),
+        (job("service {\nconnect {}\n}", ""), 4, "Consul Connect"),
+        (job("volume \"v\" { type = \"nfs\" }", ""), 3, "expected one of host, csi"),
+        (job("network { mode = \"brigde\" }", ""), 3, "did you mean \"bridge\"?"),
         (job("", "kill_timout = \"1s\""), 6, "did you mean \"kill_timeout\"?"),
         (job("", "kill_timeout = 30"), 6, "a duration with a unit"),
         (job("", "resources { memory = \"1G\" }"), 6, "resources.memory: expected a whole number"),
@@ -213,7 +213,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_damaged_job_loads_or_says_where(name in prop::sample::select(&["full.json", "full.nomad.hcl", "syntax.nomad.json"][..]), at in 0.0..1.0, cut in 0..12usize, insert in "[-{}\\[\\]\"$%=,.\n0aé]{0,3}") {
+    fn a_damaged_job_loads_or_says_where(name in prop::sample::select(&["full.json", "full.nomad.hcl", "services.nomad.hcl", "syntax.nomad.json"][..]), at in 0.0..1.0, cut in 0..12usize, insert in "[-{}\\[\\]\"$%=,.\n0aé]{0,3}") {
         let mut text = fs::read_to_string(fixture(name)).unwrap();
         let start = (at * text.len() as f64) as usize;
         text.replace_range(start..text.len().min(start + cut), &insert);

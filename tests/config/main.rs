@@ -13,5 +13,7 @@ mod inputs;
 mod jobs;
 mod nomad;
 mod run_time;
+#[cfg(all(feature = "jobs", feature = "csi"))]
+mod services;
 #[path = "../support/mod.rs"]
 mod support;

@@ -10,7 +10,8 @@ use crate::schema::tree::{Entry, Node, NodeKind};
 use crate::schema::value::{Number, Value};
 
 /// `API:hcl`, where the two differ by more than case, underscores and a plural `s`.
-const RENAMED: &str = "affinities:affinity csipluginconfig:csi_plugin diskmb:disk dynamicports:port \
+const RENAMED: &str = "affinities:affinity audience:aud portlabel:port taskname:task \
+    csipluginconfig:csi_plugin diskmb:disk dynamicports:port \
     identities:identity logconfig:logs ltarget:attribute maxfilesizemb:max_file_size \
     memorymaxmb:memory_max memorymb:memory operand:operator parameterizedjob:parameterized \
     reschedulepolicy:reschedule reservedports:port restartpolicy:restart rtarget:value \
@@ -28,6 +29,9 @@ const RECORDS: &str = "consulnamespace createindex dispatched dispatchidempotenc
 /// The keys for which 0 is not the default.
 const ZERO_IS_A_VALUE: &str =
     "attempts count delay gid interval kill_timeout max max_delay min splay timeout uid";
+
+/// The blocks in which every number and flag counts, because the API has `null` for an unset one.
+const NULL_IS_UNSET: [&str; 5] = ["check_restart", "disconnect", "migrate", "update", "vault"];
 
 /// The fields of a request to register a job. Those that `request` does not read need a cluster.
 const REQUEST: &str = "AuthToken EnforceIndex EvalPriority Headers Job JobModifyIndex Namespace \
@@ -121,9 +125,23 @@ fn is_unset(key: &str, node: &Node) -> bool {
         // These turn a feature on even when they are empty.
         NodeKind::Object(entries) => {
             entries.is_empty()
-                && !matches!(key, "parameterized" | "periodic" | "schedule" | "vault")
+                && !matches!(
+                    key,
+                    "check_restart"
+                        | "parameterized"
+                        | "periodic"
+                        | "schedule"
+                        | "vault"
+                        | "weights"
+                )
         }
     }
+}
+
+/// Whether a job's `Update` is what a server keeps of it: two fields, and zeros for the others. Each
+/// of that job's groups has its whole strategy.
+fn is_servers_summary(update: &Node) -> bool {
+    field(update, "HealthyDeadline").is_some_and(|it| is_unset("", &it.value))
 }
 
 /// HCL's keys, by the squashed keys of the API.
@@ -140,6 +158,9 @@ impl Names {
                 ("job", _) if RECORDS.split_whitespace().any(|record| record == api) => continue,
                 // A dispatched job keeps its parent's block, but runs.
                 ("job", "parameterizedjob") if is_dispatched => continue,
+                ("job", "update") if is_servers_summary(&entry.value) => continue,
+                // A server derives it from the job's namespace, or from the group's `consul`.
+                ("service", "namespace") => continue,
                 ("job", "parentid") => PARENT_ID,
                 ("job", "payload") => PAYLOAD,
                 ("periodic", "spectype") => {
@@ -155,7 +176,9 @@ impl Names {
                 ("port", "value") => "static",
                 _ => self.0.get(&api).copied().unwrap_or(&entry.key),
             };
-            if !is_unset(key, &entry.value) {
+            let is_explicit = NULL_IS_UNSET.contains(&kind)
+                && matches!(entry.value.kind, NodeKind::Scalar(Value::Bool(_) | Value::Number(_)));
+            if is_explicit || !is_unset(key, &entry.value) {
                 entries.push(Entry {
                     key: key.to_owned(),
                     place: entry.place.clone(),
@@ -170,6 +193,12 @@ impl Names {
     fn value(&self, parent: &str, key: &str, entry: &Entry) -> Parsed<Node> {
         let label = match key {
             "volume" if parent == "group" => return self.volumes(&entry.value),
+            "port" | "task" if matches!(parent, "service" | "check") => {
+                return Ok(entry.value.clone());
+            }
+            "migrate" if parent == "ephemeral_disk" => return Ok(entry.value.clone()),
+            "check" | "check_restart" | "cni" | "consul" | "disconnect" | "dns" | "migrate"
+            | "mount_options" | "service" | "update" | "vault" | "weights" => None,
             "action" | "device" | "group" | "secret" | "task" => Some("Name"),
             "port" => Some("Label"),
             "affinity" | "artifact" | "change_script" | "constraint" | "csi_plugin"

@@ -26,40 +26,78 @@ const API_FIELDS: [(&str, &str); 3] =
 const NONE: Keys = Keys { used: "", placement: "", ignored: "", refused: "" };
 
 pub(super) const JOB: Keys = Keys {
-    used: "constraint group id meta name namespace parameterized periodic reschedule secret task \
-           type",
-    placement: "affinity all_at_once datacenters migrate multiregion node_pool priority region \
-                spread ui",
-    ignored: "consul_token update vault_token",
-    refused: "vault",
+    used: "constraint group id meta migrate name namespace parameterized periodic reschedule secret \
+           task type update vault",
+    placement: "affinity all_at_once datacenters multiregion node_pool priority region spread ui",
+    ignored: "consul_token vault_token",
+    refused: "",
 };
 
 pub(super) const GROUP: Keys = Keys {
-    used: "constraint count ephemeral_disk meta network reschedule restart secret shutdown_delay \
-           task volume",
-    placement: "affinity disconnect max_client_disconnect migrate prevent_reschedule_on_lost \
-                scaling spread stop_after_client_disconnect",
-    ignored: "consul service update",
-    refused: "max_run_duration vault",
+    used: "constraint consul count disconnect ephemeral_disk max_client_disconnect meta migrate \
+           network prevent_reschedule_on_lost reschedule restart secret service shutdown_delay \
+           stop_after_client_disconnect task update vault volume",
+    placement: "affinity scaling spread",
+    refused: "max_run_duration",
+    ..NONE
 };
 
 pub(super) const TASK: Keys = Keys {
-    used: "action artifact config constraint csi_plugin dispatch_payload driver env identity \
-           kill_signal kill_timeout leader lifecycle logs meta resources restart secret \
-           shutdown_delay template user volume_mount",
+    used: "action artifact config constraint consul csi_plugin dispatch_payload driver env identity \
+           kill_signal kill_timeout leader lifecycle logs meta resources restart secret service \
+           shutdown_delay template user vault volume_mount",
     placement: "affinity scaling",
-    ignored: "consul service",
-    refused: "kind schedule vault",
+    refused: "kind schedule",
+    ..NONE
 };
 
 pub(super) const NETWORK: Keys = Keys {
-    used: "mode port",
+    used: "cni dns hostname mode port",
     placement: "mbits",
-    refused: "cidr cni device dns hostname ip",
+    refused: "cidr device ip",
     ..NONE
 };
-pub(super) const PORT: Keys =
-    Keys { used: "host_network static to", ignored: "ignore_collision", ..NONE };
+pub(super) const TASK_NETWORK: Keys =
+    Keys { used: "mode port", refused: "cidr cni device dns hostname ip", ..NETWORK };
+pub(super) const PORT: Keys = Keys { used: "host_network ignore_collision static to", ..NONE };
+pub(super) const DNS: Keys = Keys { used: "options searches servers", ..NONE };
+pub(super) const CNI: Keys = Keys { used: "args", ..NONE };
+pub(super) const SERVICE: Keys = Keys {
+    used: "address address_mode canary_meta canary_tags check check_restart cluster \
+           enable_tag_override identity kind meta name on_update port provider tagged_addresses \
+           tags task weights",
+    refused: "connect",
+    ..NONE
+};
+pub(super) const WEIGHTS: Keys = Keys { used: "passing warning", ..NONE };
+pub(super) const CHECK: Keys = Keys {
+    used: "address_mode args body check_restart command expose failures_before_critical \
+           failures_before_warning grpc_service grpc_use_tls header initial_status interval method \
+           name notes on_update path port protocol success_before_passing task timeout \
+           tls_server_name tls_skip_verify type",
+    // Nomad's parser takes it, and its servers have no such field.
+    placement: "advertise",
+    ..NONE
+};
+pub(super) const CHECK_RESTART: Keys = Keys { used: "grace ignore_warnings limit", ..NONE };
+pub(super) const UPDATE: Keys = Keys {
+    used: "auto_promote auto_revert canary health_check healthy_deadline max_parallel \
+           min_healthy_time progress_deadline stagger",
+    ..NONE
+};
+pub(super) const MIGRATE: Keys =
+    Keys { used: "health_check healthy_deadline max_parallel min_healthy_time", ..NONE };
+pub(super) const DISCONNECT: Keys =
+    Keys { used: "lost_after reconcile replace stop_on_client_after", ..NONE };
+pub(super) const CONSUL: Keys = Keys { used: "cluster namespace partition", ..NONE };
+pub(super) const VAULT: Keys = Keys {
+    used: "allow_token_expiration change_mode change_signal cluster disable_file env namespace \
+           policies role",
+    ..NONE
+};
+pub(super) const IDENTITY: Keys =
+    Keys { used: "aud change_mode change_signal env file filepath name service_name ttl", ..NONE };
+pub(super) const MOUNT_OPTIONS: Keys = Keys { used: "fs_type mount_flags", ..NONE };
 pub(super) const RESOURCES: Keys = Keys {
     used: "cores cpu device memory memory_max network",
     placement: "disk iops",
@@ -111,6 +149,7 @@ pub(super) const VOLUME_MOUNT: Keys =
     Keys { used: "destination propagation_mode read_only selinux_label volume", ..NONE };
 pub(super) const SECRET: Keys = Keys { used: "config env path provider", ..NONE };
 pub(super) const SECRET_CONFIG: Keys = Keys { used: "namespace", ..NONE };
+pub(super) const VAULT_SECRET_CONFIG: Keys = Keys { used: "engine", ..NONE };
 pub(super) const PERIODIC: Keys =
     Keys { used: "cron crons enabled prohibit_overlap time_zone", ..NONE };
 pub(super) const PARAMETERIZED: Keys = Keys { used: "meta_optional meta_required payload", ..NONE };
@@ -124,6 +163,19 @@ pub(super) fn all() -> impl Iterator<Item = &'static str> {
         &TASK,
         &NETWORK,
         &PORT,
+        &DNS,
+        &CNI,
+        &SERVICE,
+        &WEIGHTS,
+        &CHECK,
+        &CHECK_RESTART,
+        &UPDATE,
+        &MIGRATE,
+        &DISCONNECT,
+        &CONSUL,
+        &VAULT,
+        &IDENTITY,
+        &MOUNT_OPTIONS,
         &RESOURCES,
         &DEVICE,
         &NODE_CONSTRAINT,
@@ -185,7 +237,7 @@ impl Keys {
 
 fn instead(key: &str) -> &'static str {
     match key {
-        "vault" => "keep the secret in a variable, with `hostler var put`",
+        "connect" => "hostler does not run Consul Connect: reach the service by its address",
         "schedule" => "start and stop the job from a systemd timer or from cron",
         "max_run_duration" => "run the task's command under `timeout`",
         _ => "remove it, if the task can do without",

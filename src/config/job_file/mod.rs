@@ -16,7 +16,12 @@ mod read;
 mod reschedule;
 mod scope;
 mod secret;
+#[cfg(feature = "cluster")]
+mod server;
+mod service;
 mod template;
+mod tokens;
+mod update;
 mod variables;
 mod volume;
 
@@ -119,6 +124,15 @@ impl JobFile {
         }
         Ok(file)
     }
+}
+
+/// Reads the `Job` of an allocation from a Nomad server, with only the group of that name.
+#[cfg(feature = "cluster")]
+pub(crate) fn from_server(job: &serde_json::Value, group: &str) -> Result<Job, ConfigError> {
+    let text = server::as_api_json(job, group)?.to_string();
+    let source = Source::decode(Path::new("the server's job"), text.as_bytes())?;
+    let root = json::parse(&source, FileLimits::default().nesting, Objects::Plain)?;
+    Ok(read::job_file(&api::rewrite(&root)?)?.job)
 }
 
 fn names_a_namespace(tree: &Node) -> Result<bool, ConfigError> {

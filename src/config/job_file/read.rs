@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::blocks::{at_most_one, flag, unique};
 use super::keys::{self, Ignored, Keys};
 use super::{
-    JobFile, artifact, constraints, launches, network, reschedule, secret, template, volume,
+    JobFile, artifact, constraints, launches, network, reschedule, secret, service, template,
+    tokens, update, volume,
 };
 use crate::config::csi;
 use crate::config::cursor::Parsed;
@@ -15,7 +16,8 @@ use crate::config::section::Section;
 use crate::job::api_json::{LIMITS_RAW_EXEC, PARENT_ID};
 use crate::job::{
     Action, Affinity, DeviceRequest, EphemeralDisk, Group, Job, JobKind, Lifecycle, LifecycleHook,
-    LogPolicy, ResourceRequest, RestartMode, RestartPolicy, Secret, Task, TaskCsiPlugin, check,
+    LogPolicy, ResourceRequest, RestartMode, RestartPolicy, Secret, Task, TaskCsiPlugin, Vault,
+    check,
 };
 use crate::model::check_name;
 use crate::schema::tree::{Entry, Node};
@@ -59,8 +61,11 @@ struct Reader {
 #[derive(Clone, Copy)]
 struct Outer<'a> {
     kind: JobKind,
+    /// The job's own block.
+    job: Section<'a>,
+    vault: Option<&'a Vault>,
     restart: RestartPolicy,
-    /// The job's block.
+    /// The job's `reschedule`.
     reschedule: Option<Section<'a>>,
     secrets: &'a [Secret],
     /// The names of the group's volumes.
@@ -104,8 +109,11 @@ impl Reader {
         job.payload = launches::payload(block)?;
         job.meta = variables(block, "meta")?;
         job.constraints = constraints::on_node(block)?;
+        let vault = tokens::vault(block)?;
         let outer = Outer {
             kind,
+            job: block,
+            vault: vault.as_ref(),
             restart: RestartPolicy::default_for(kind),
             reschedule: self.single(block, "reschedule", &keys::RESCHEDULE)?,
             secrets: &secret::all(block, &[])?,
@@ -117,10 +125,18 @@ impl Reader {
             let name = unique(&mut names, "group", label)?;
             let mut group = Group::new(name, [self.task(label, task, outer)?]);
             group.reschedule = reschedule::merge(outer.reschedule.as_slice(), kind)?;
+            group.update = update::strategy(&[block], kind)?;
+            group.migrate = update::migrate(&[block], kind)?;
+            service::add_all(&mut group, Some(0), task, &job.name)?;
             job.groups.push(group);
         }
-        for (label, group) in block.labelled("group")? {
-            job.groups.push(self.group(unique(&mut names, "group", label)?, group, outer)?);
+        for (label, block) in block.labelled("group")? {
+            let mut group = self.group(unique(&mut names, "group", label)?, block, outer)?;
+            service::add_all(&mut group, None, block, &job.name)?;
+            for (index, (_, task)) in block.labelled("task")?.into_iter().enumerate() {
+                service::add_all(&mut group, Some(index), task, &job.name)?;
+            }
+            job.groups.push(group);
         }
         if job.groups.is_empty() {
             return Err(label
@@ -148,9 +164,15 @@ impl Reader {
         }
         group.meta = variables(block, "meta")?;
         group.restart = self.restart(block, outer.restart)?;
-        group.ports = network::of_group(block, &mut self.ignored)?;
-        group.volumes = volume::all(block, kind)?;
+        (group.network, group.ports) = network::of_group(block)?;
+        group.update = update::strategy(&[outer.job, block], kind)?;
+        group.migrate = update::migrate(&[outer.job, block], kind)?;
+        group.disconnect = update::disconnect(block)?;
+        group.consul = service::consul(block)?;
+        group.volumes = volume::all(block, &group, kind)?;
+        let vault = tokens::vault(block)?;
         let outer = Outer {
+            vault: vault.as_ref().or(outer.vault),
             restart: group.restart.unwrap_or(outer.restart),
             secrets: &secret::all(block, outer.secrets)?,
             volumes: &group.volumes.iter().map(|volume| volume.name.as_str()).collect(),
@@ -208,15 +230,6 @@ impl Reader {
                 .error("task \"alloc\": that is the name of the group's shared directory")
                 .with_help("rename the task"));
         }
-        for identity in block.blocks("identity")? {
-            for key in ["env", "file"] {
-                if flag(identity, key)? {
-                    return Err(identity
-                        .error(key, "workload identity is not supported")
-                        .with_help("remove it, if the task can do without"));
-                }
-            }
-        }
         let driver = block
             .text("driver")?
             .ok_or_else(|| block.missing("driver").with_help("name one, such as \"raw_exec\""))?;
@@ -244,6 +257,10 @@ impl Reader {
         task.artifacts = artifact::all(block)?;
         task.templates = template::all(block)?;
         task.secrets = secret::all(block, outer.secrets)?;
+        task.vault = tokens::vault(block)?.or_else(|| outer.vault.cloned());
+        check::vault_secrets(&task).map_err(|problem| label.place.error(problem))?;
+        task.consul = service::consul(block)?;
+        task.identities = tokens::identities(block)?;
         task.volume_mounts = volume::mounts(block, outer.volumes)?;
         task.dispatch_payload = launches::dispatch_payload(block)?;
         Ok(task)
@@ -291,7 +308,7 @@ impl Reader {
                 format!("expected at least `memory`, which is {}", resources.memory_mb),
             ));
         }
-        resources.network = network::of_task(block, &mut self.ignored)?;
+        resources.network = network::of_task(block)?;
         for (label, device) in block.labelled("device")? {
             keys::DEVICE.check(device, &mut self.ignored)?;
             if label.key.splitn(3, '/').any(str::is_empty) {

@@ -2,50 +2,51 @@
 
 use std::collections::BTreeSet;
 
-use super::blocks::{choice, flag, refuse, required_text, unique};
+use super::blocks::{choice, flag, refuse, required_text, single, unique};
 use super::keys;
 use crate::config::cursor::Parsed;
 use crate::config::section::Section;
 use crate::job::{
-    JobKind, MountPropagation, Volume, VolumeAccessMode, VolumeAttachmentMode, VolumeMount,
+    Group, JobKind, MountOptions, MountPropagation, Volume, VolumeAccessMode, VolumeAttachmentMode,
+    VolumeKind, VolumeMount,
 };
 
-/// The group's volumes, in the order of their names.
-pub(super) fn all(group: Section<'_>, kind: JobKind) -> Parsed<Vec<Volume>> {
+/// The volumes of `group`, whose block is `parent`, in the order of their names.
+pub(super) fn all(parent: Section<'_>, group: &Group, kind: JobKind) -> Parsed<Vec<Volume>> {
     let (mut volumes, mut names) = (Vec::new(), BTreeSet::new());
-    for (label, block) in group.labelled("volume")? {
-        volumes.push(volume(unique(&mut names, "volume", label)?, block, kind)?);
+    for (label, block) in parent.labelled("volume")? {
+        let volume = volume(unique(&mut names, "volume", label)?, block)?;
+        volume.check(group, kind).map_err(|problem| refuse(block, problem))?;
+        volumes.push(volume);
     }
     volumes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(volumes)
 }
 
-fn volume(name: &str, block: Section<'_>, kind: JobKind) -> Parsed<Volume> {
+fn volume(name: &str, block: Section<'_>) -> Parsed<Volume> {
     keys::VOLUME.only(block)?;
-    match block.one_of("type", &["host", "csi"])?.as_deref() {
-        None => return Err(block.missing("type").with_help("add `type = \"host\"`")),
-        Some("csi") => {
-            let error = block.error("type", "`csi` volumes are not supported");
-            return Err(error.with_help("use a host volume"));
-        }
-        Some(_) => {}
-    }
-    if block.entry("mount_options").is_some() {
-        let error = block.error("mount_options", "a host volume cannot have them");
-        return Err(error.with_help("remove the block"));
-    }
+    let kind = choice(block, "type", VolumeKind::NAMES)?
+        .ok_or_else(|| block.missing("type").with_help("add `type = \"host\"`"))?;
     let mut volume = Volume::new(name, required_text(block, "source")?);
+    volume.kind = kind;
     volume.read_only = flag(block, "read_only")?;
     volume.per_alloc = flag(block, "per_alloc")?;
     volume.sticky = flag(block, "sticky")?;
-    volume.access_mode = access_mode(block)?;
+    volume.access_mode = choice(block, "access_mode", VolumeAccessMode::NAMES)?;
     volume.attachment_mode = choice(block, "attachment_mode", VolumeAttachmentMode::NAMES)?;
-    volume.check(kind).map_err(|problem| refuse(block, problem))?;
+    if let Some(options) = single(block, "mount_options", &keys::MOUNT_OPTIONS)? {
+        volume.mount_options = Some(MountOptions {
+            fs_type: options.text("fs_type")?,
+            mount_flags: options.texts("mount_flags")?.unwrap_or_default(),
+        });
+    }
     Ok(volume)
 }
 
+/// The `access_mode` of a host volume.
 pub(in crate::config) fn access_mode(block: Section<'_>) -> Parsed<Option<VolumeAccessMode>> {
-    choice(block, "access_mode", VolumeAccessMode::NAMES)
+    let modes = VolumeAccessMode::NAMES.iter().copied().filter(|(_, mode)| !mode.is_multi_node());
+    choice(block, "access_mode", &Vec::from_iter(modes))
 }
 
 /// The task's mounts. `volumes` are the names of its group's.
