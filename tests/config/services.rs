@@ -50,7 +50,8 @@ fn every_form_of_the_job_reads_the_same() {
 /// The server fills in every default, so this compares what the reader and the writer do with it.
 #[test]
 fn a_server_stores_the_same_job_from_the_file_and_from_our_json() {
-    let server = Nomad::builder(NomadVersion::New, Role::Server).start();
+    let vault = "vault {\nenabled = true\ndefault_identity { aud = [\"vault.io\"] }\n}";
+    let server = Nomad::builder(NomadVersion::New, Role::Server).hcl(vault).start();
     let ours = load(&text()).unwrap().job;
     let dir = tempfile::tempdir().unwrap();
     let json = dir.path().join("job.json");
