@@ -95,6 +95,9 @@ pub mod model;
 pub mod plugin;
 #[cfg(feature = "host")]
 mod plugin_manager;
+#[cfg(feature = "cluster")]
+#[allow(dead_code, unused_imports)]
+mod rpc;
 pub mod schema;
 #[cfg(feature = "host")]
 pub mod store;

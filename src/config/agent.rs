@@ -11,8 +11,8 @@ use super::options::{self, DriverOptions};
 use super::section::{Section, replace};
 use super::source::{self, FileLimits};
 use super::telemetry::Telemetry;
-use super::{client, hcl1, json, keys, variables};
-use crate::model::ClientSettings;
+use super::{client, hcl1, json, keys, tls, variables};
+use crate::model::{ClientSettings, TlsConfig};
 use crate::schema::tree::{Entry, Place, Source};
 use crate::schema::{Config, ConfigError};
 
@@ -43,6 +43,7 @@ pub struct AgentConfig {
     pub(crate) client_max_port: Option<u16>,
     pub(crate) drivers: DriverOptions,
     pub(crate) telemetry: Telemetry,
+    pub(crate) tls: TlsConfig,
     /// By label.
     pub(crate) plugins: BTreeMap<String, PluginBlock>,
     /// By id.
@@ -132,6 +133,7 @@ impl AgentConfig {
         replace(&mut self.client.datacenter, top.text("datacenter")?);
         replace(&mut self.client.region, top.text("region")?);
         self.telemetry.add(top, &mut self.warnings)?;
+        tls::add(&mut self.tls, top, &mut self.warnings)?;
         for client in top.blocks("client")? {
             self.add_client(client)?;
         }

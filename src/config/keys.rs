@@ -48,6 +48,12 @@ pub(super) const TELEMETRY: Keys = Keys {
     ),
 };
 
+pub(super) const TLS: Keys = Keys {
+    used: "ca_file cert_file http key_file rpc tls_cipher_suites tls_min_version \
+           verify_https_client verify_server_hostname",
+    ignored: Some("rpc_upgrade_mode tls_prefer_server_cipher_suites"),
+};
+
 pub(super) const CLIENT: Keys = Keys {
     used: "alloc_dir alloc_mounts_dir artifact cgroup_parent chroot_env client_max_port \
            client_min_port cpu_total_compute disable_remote_exec disk_total_mb gc_max_allocs \

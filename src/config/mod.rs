@@ -17,6 +17,7 @@ mod source;
 mod telemetry;
 #[cfg(test)]
 mod tests;
+mod tls;
 #[cfg(feature = "jobs")]
 mod variable_file;
 mod variables;

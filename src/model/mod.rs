@@ -29,6 +29,8 @@ mod process;
 mod stats;
 mod text;
 mod time;
+#[cfg(feature = "host")]
+mod tls;
 
 #[cfg(feature = "jobs")]
 pub(crate) use artifact::ArtifactSettings;
@@ -57,6 +59,8 @@ pub(crate) use text::check_name;
 pub use text::printable;
 pub(crate) use text::shorten;
 pub use time::{DurationError, format_duration, format_time, parse_duration};
+#[cfg(feature = "host")]
+pub use tls::TlsConfig;
 #[cfg(feature = "host")]
 pub(crate) use {
     cidr::Cidr,

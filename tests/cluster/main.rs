@@ -6,5 +6,7 @@ mod hosting;
 #[allow(dead_code)] // The suite `tasks` uses all of it.
 #[path = "../tasks/rig.rs"]
 mod rig;
+#[allow(dead_code)] // The benchmarks use the rest.
+mod servers;
 #[path = "../support/mod.rs"]
 mod support;

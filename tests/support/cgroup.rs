@@ -43,7 +43,7 @@ pub fn of_allocation(id: &str) -> Vec<PathBuf> {
 }
 
 /// Removes the empty cgroups of the allocations in `alloc_root`, which a killed host leaves.
-pub(super) fn remove_left_in(alloc_root: &Path) {
+pub fn remove_left_in(alloc_root: &Path) {
     for alloc in fs::read_dir(alloc_root).into_iter().flatten().flatten() {
         for dir in of_allocation(&alloc.file_name().to_string_lossy()) {
             // A killed task's last child may take a moment to end.
