@@ -64,6 +64,8 @@ pub enum EventKind {
     Killed,
     /// Its allocation has not become healthy for a deployment.
     AllocUnhealthy,
+    /// Its node has reached its cluster's servers again, which had lost track of it.
+    Reconnected,
     /// The host has something else to say.
     #[default]
     Message,
@@ -115,6 +117,7 @@ impl fmt::Display for EventKind {
             Self::SkippingShutdownDelay => "Skipping shutdown delay",
             Self::Killed => "Killed",
             Self::AllocUnhealthy => "Alloc Unhealthy",
+            Self::Reconnected => "Reconnected",
             Self::Message => "Task Message",
         })
     }

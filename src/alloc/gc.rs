@@ -49,7 +49,9 @@ pub(super) fn surplus(
 /// theirs are kept.
 fn latest_failures(finished: &[Arc<AllocView>], most_undeclared: usize) -> BTreeSet<String> {
     let (mut jobs, mut failures, mut undeclared) = (BTreeSet::new(), BTreeSet::new(), 0);
-    for record in finished.iter().rev().filter(|alloc| alloc.has_failed()).map(|it| it.record()) {
+    let failed = finished.iter().rev().filter(|alloc| alloc.has_failed()).map(|it| it.record());
+    // A cluster's servers keep the failures of its jobs.
+    for record in failed.filter(|record| record.spec.cluster.is_none()) {
         if jobs.insert(record.spec.job.id.clone()) {
             let is_declared = matches!(record.spec.origin, Origin::Declared(_));
             undeclared += usize::from(!is_declared);

@@ -120,6 +120,7 @@ fn empty_alloc(first: &OldTask, serial: u64) -> AllocRecord {
         kind: old.kind,
         meta: BTreeMap::new(),
         payload: Vec::new(),
+        parent_id: None,
     };
     let ports = old.ports.iter().map(|port| Port::new(&port.label)).collect();
     let group = Group { ports, ..Group::new(&old.group, []) };

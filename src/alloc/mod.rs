@@ -7,9 +7,12 @@
 // Only the feature `jobs` has any.
 #[cfg_attr(not(feature = "jobs"), allow(dead_code))]
 mod alloc_hooks;
+mod assignment;
 #[cfg(feature = "jobs")]
 mod backend;
 mod changes;
+#[cfg(feature = "cluster")]
+mod cluster_link;
 mod command;
 mod device_pool;
 mod device_use;
@@ -20,6 +23,8 @@ mod health;
 mod hook_state;
 mod hooks;
 mod inbox;
+#[cfg(feature = "cluster")]
+pub(crate) mod jwt;
 mod lease;
 mod lifecycle;
 mod load;
@@ -41,10 +46,13 @@ mod validate;
 mod view;
 mod writer;
 
+pub(crate) use assignment::ClusterAlloc;
 #[cfg(feature = "jobs")]
-pub(crate) use backend::{Backend, ReadError, VariableReader};
+pub(crate) use backend::{Backend, ReadError, SignedIdentity, VariableReader, Workload};
 pub use changes::Event;
 pub(crate) use changes::{Interest, Listener};
+#[cfg(feature = "cluster")]
+pub(crate) use cluster_link::ClusterLink;
 pub use command::TaskChange;
 pub(crate) use command::{AllocCommand, RestartRequest};
 pub(crate) use device_pool::DeviceWait;
@@ -57,7 +65,7 @@ pub(crate) use record::{
     AllocRecord, AllocSpec, Halt, Health, JobHeader, Origin, Outcome, Rescheduled, Stage,
     StopRequest,
 };
-pub(crate) use resources::{MOST_TASKS, check_change};
+pub(crate) use resources::{Held, MOST_TASKS, check_change, reservable_cores};
 pub(crate) use shared::{HostParts, RegisterCsi, Shared};
 pub(crate) use single_run::SingleRun;
 pub(crate) use snapshot::TaskSnapshot;

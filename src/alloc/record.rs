@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::assignment::ClusterAlloc;
 use super::device_use::{DeviceIds, DeviceUse};
 use super::event::EventLog;
 use super::restart::Attempts;
@@ -26,6 +27,8 @@ pub(crate) struct JobHeader {
     pub(crate) meta: BTreeMap<String, String>,
     #[serde(default)]
     pub(crate) payload: Vec<u8>,
+    #[serde(default)]
+    pub(crate) parent_id: Option<String>,
 }
 
 impl From<&Job> for JobHeader {
@@ -36,6 +39,7 @@ impl From<&Job> for JobHeader {
             kind: job.kind,
             meta: job.meta.clone(),
             payload: job.payload.clone(),
+            parent_id: job.parent_id.clone(),
         }
     }
 }
@@ -49,6 +53,8 @@ pub(crate) enum Origin {
     OneOff,
     /// It was stored in state format 1, which kept no jobs.
     Migrated,
+    /// A cluster's servers, as they had it at that `AllocModifyIndex`.
+    Cluster(u64),
 }
 
 /// One replacement of a failed allocation.
@@ -75,6 +81,9 @@ pub(crate) struct AllocSpec {
     /// Whether it is a canary that has not been promoted.
     #[serde(default)]
     pub(crate) is_canary: bool,
+    /// Set exactly if its origin is a cluster.
+    #[serde(default)]
+    pub(crate) cluster: Option<Arc<ClusterAlloc>>,
 }
 
 impl AllocSpec {
@@ -97,7 +106,21 @@ impl AllocSpec {
             reschedules: Vec::new(),
             deployment_id: None,
             is_canary: false,
+            cluster: None,
         }
+    }
+
+    /// The id of the periodic or parameterized job that has launched its job.
+    pub(crate) fn parent_job_id(&self) -> Option<&str> {
+        // Only a launch puts a slash in a local job's id, and earlier releases stored no parent.
+        let from_id =
+            || Some(self.job.id.id.rsplit_once('/').filter(|_| self.cluster.is_none())?.0);
+        self.job.parent_id.as_deref().or_else(from_id)
+    }
+
+    /// Whether a source keeps it, so that its stopped tasks can run again.
+    pub(super) fn has_source(&self) -> bool {
+        matches!(self.origin, Origin::Declared(_) | Origin::Cluster(_))
     }
 
     /// `NOMAD_ALLOC_NAME`.

@@ -40,8 +40,11 @@ pub(crate) struct HostParts {
     /// Reserves devices of a group through their plugin.
     pub(crate) reserve: Box<Reserve>,
     pub(crate) register_csi: Box<RegisterCsi>,
+    /// For local allocations: see [`Shared::backend`].
     #[cfg(feature = "jobs")]
     pub(crate) backend: Arc<dyn super::backend::Backend>,
+    #[cfg(feature = "cluster")]
+    pub(crate) cluster: Option<Arc<super::cluster_link::ClusterLink>>,
     /// Encrypts the handles that hold the values of variables.
     #[cfg(feature = "jobs")]
     pub(crate) key: Arc<crate::variables::KeyFile>,
@@ -53,6 +56,15 @@ pub(crate) struct HostParts {
     /// Holds the allocations' directories, if they outlast the host.
     pub(crate) alloc_dir: Option<PathBuf>,
     pub(crate) timing: Timing,
+}
+
+impl HostParts {
+    pub(super) fn is_in_cluster(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.cluster.is_some();
+        #[cfg(not(feature = "cluster"))]
+        false
+    }
 }
 
 /// What an allocation whose record cannot be read may still be using.
@@ -69,7 +81,7 @@ pub(super) struct Unreadable {
 #[derive(Default)]
 struct Table {
     by_id: BTreeMap<String, Arc<AllocView>>,
-    /// Each job's, by their serial numbers.
+    /// Each local job's, by their serial numbers. A cluster may have a job of the same name.
     by_job: BTreeMap<JobId, BTreeMap<u64, Arc<AllocView>>>,
 }
 
@@ -127,6 +139,17 @@ impl Shared {
         })
     }
 
+    /// What the hooks of `alloc` reach.
+    #[cfg(feature = "jobs")]
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    pub(crate) fn backend(&self, alloc: &AllocRecord) -> &Arc<dyn super::backend::Backend> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.host.cluster.as_ref().filter(|_| alloc.spec.cluster.is_some()) {
+            return &cluster.backend;
+        }
+        &self.host.backend
+    }
+
     pub(super) fn topology(&self) -> &Topology {
         self.host.context.topology()
     }
@@ -151,13 +174,13 @@ impl Shared {
         lock(&self.table).by_id.values().cloned().collect()
     }
 
-    /// A job's allocations, oldest first.
+    /// A local job's allocations, oldest first.
     pub(crate) fn allocs_of(&self, job: &JobId) -> Vec<Arc<AllocView>> {
         let table = lock(&self.table);
         table.by_job.get(job).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 
-    /// The jobs that have allocations.
+    /// The local jobs that have allocations.
     pub(crate) fn job_ids(&self) -> Vec<JobId> {
         lock(&self.table).by_job.keys().cloned().collect()
     }
@@ -166,8 +189,10 @@ impl Shared {
         let record = alloc.record();
         let mut table = lock(&self.table);
         table.by_id.insert(alloc.id.clone(), alloc.clone());
-        let of_job = table.by_job.entry(record.spec.job.id.clone()).or_default();
-        of_job.insert(record.serial, alloc.clone());
+        if record.spec.cluster.is_none() {
+            let of_job = table.by_job.entry(record.spec.job.id.clone()).or_default();
+            of_job.insert(record.serial, alloc.clone());
+        }
         drop(table);
         self.changes.notify(&record.spec.job.id);
     }

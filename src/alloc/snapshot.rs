@@ -148,8 +148,7 @@ impl TaskSnapshot {
 
     /// Whether it still has its ports, cores and devices, which it keeps while it may run again.
     pub(crate) fn holds_resources(&self) -> bool {
-        let may_be_revived = matches!(self.alloc.spec.origin, Origin::Declared(_))
-            || self.spec().lifecycle.is_some();
+        let may_be_revived = self.alloc.spec.has_source() || self.spec().lifecycle.is_some();
         !self.alloc.is_finished() && (self.record.outcome().is_none() || may_be_revived)
     }
 

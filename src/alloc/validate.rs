@@ -69,6 +69,11 @@ fn validate_task(
     let in_task =
         |error: ConfigError| TaskError::Invalid(error.within(&format!("task {:?}", task.name)));
     hooks::user::check(&host.client, task).map_err(|why| in_task(task.config.refused(why)))?;
+    if let Some(identity) = task.identities.iter().find(|it| it.env || it.file) {
+        let why = format!("identity {:?}: only a cluster's servers sign one", identity.name);
+        let help = "remove env and file, or run the job through a cluster";
+        return Err(in_task(task.config.refused(why).with_help(help)));
+    }
     #[cfg(feature = "jobs")]
     for artifact in &task.artifacts {
         crate::artifact::check(artifact).map_err(|why| {

@@ -30,11 +30,13 @@ pub struct HostBuilder {
     pub(super) only_executable: Option<(PathBuf, Vec<String>)>,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) runtime_dir: Option<PathBuf>,
-    stateless: bool,
+    pub(super) stateless: bool,
     store: Option<Arc<dyn StateStore>>,
     /// What a stateless host has in place of variables of its own.
     #[cfg(feature = "jobs")]
     pub(super) fixed_variables: Option<crate::variables::Variables>,
+    #[cfg(feature = "cluster")]
+    pub(crate) cluster: Option<Arc<dyn super::membership::Join>>,
     pub(super) builtins: bool,
     pub(super) plugins: Vec<Plugin>,
     #[cfg(feature = "csi")]
@@ -74,6 +76,8 @@ impl Default for HostBuilder {
             store: None,
             #[cfg(feature = "jobs")]
             fixed_variables: None,
+            #[cfg(feature = "cluster")]
+            cluster: None,
             builtins: true,
             plugins: Vec::new(),
             #[cfg(feature = "csi")]

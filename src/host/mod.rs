@@ -12,6 +12,8 @@ mod error;
 mod keeper_main;
 #[cfg(feature = "tasks")]
 mod leases;
+#[cfg(feature = "cluster")]
+mod membership;
 mod names;
 mod plan;
 #[cfg(feature = "tasks")]
@@ -30,6 +32,8 @@ pub(crate) use data_dir::DataDir;
 pub use error::HostError;
 #[cfg(feature = "tasks")]
 pub use keeper_main::{keeper_main, run_keeper_if_asked};
+#[cfg(feature = "cluster")]
+pub(crate) use membership::{Join, Membership, Whereabouts};
 use names::DriverLists;
 use plan::Plan;
 
@@ -270,7 +274,12 @@ impl Host {
     /// [failed](crate::model::PluginState::Failed). A replacement takes its config before the old
     /// one is stopped, so after an error nothing has changed.
     pub fn reload(&self, builder: HostBuilder) -> Result<(), HostError> {
-        self.apply(Plan::of(&builder)?, Vec::new())
+        let plan = Plan::of(&builder)?;
+        #[cfg(feature = "cluster")]
+        if let Some((membership, settings)) = self.membership().zip(builder.cluster.as_ref()) {
+            membership.reload(&**settings)?;
+        }
+        self.apply(plan, Vec::new())
     }
 
     /// Stops the plugins: by request, and by force after

@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{Host, HostBuilder, HostError};
+#[cfg(feature = "cluster")]
+use super::{Membership, Whereabouts};
 use crate::alloc::{HostParts, RegisterCsi};
 use crate::local::LocalJobs;
 use crate::schema::ConfigError;
@@ -16,6 +18,8 @@ pub(super) struct Runner {
     pub(super) jobs: OnceLock<Arc<LocalJobs>>,
     #[cfg(feature = "jobs")]
     variables: OnceLock<Variables>,
+    #[cfg(feature = "cluster")]
+    membership: OnceLock<Arc<dyn Membership>>,
 }
 
 impl Host {
@@ -51,6 +55,18 @@ impl Host {
             let opened = builder.open_variables(store, self.loader.durable, dir)?;
             self.tasks.variables.get_or_init(|| opened).clone()
         };
+        let alloc_dir = builder.alloc_dir(self.loader.context.data_dir());
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = builder.cluster.as_ref().filter(|_| !builder.stateless) {
+            let membership = cluster.prepare(&Whereabouts {
+                settings: &builder.client,
+                store: self.loader.store.clone(),
+                host_id: self.loader.context.host_id().unwrap_or_default(),
+                data_dir: self.loader.context.data_dir(),
+                alloc_dir: alloc_dir.as_deref(),
+            })?;
+            self.tasks.membership.get_or_init(|| membership);
+        }
         let started = LocalJobs::start(HostParts {
             registry: self.registry.clone(),
             feed: self.batcher.feed.clone(),
@@ -60,11 +76,13 @@ impl Host {
             key: variables.key(),
             #[cfg(feature = "jobs")]
             backend: Arc::new(LocalBackend { variables, settings: builder.client.clone().into() }),
+            #[cfg(feature = "cluster")]
+            cluster: self.membership().map(|membership| membership.link()),
             store: self.loader.store.clone(),
             durable: self.loader.durable,
             context: self.loader.context.clone(),
             client: builder.client.clone(),
-            alloc_dir: builder.alloc_dir(self.loader.context.data_dir()),
+            alloc_dir,
             timing: self.loader.timing.clone(),
         });
         let tasks = started.map_err(|error| match error {
@@ -72,8 +90,18 @@ impl Host {
             TaskError::Thread(cause) => HostError::Thread(cause),
             other => HostError::Setting(ConfigError::of(other)),
         })?;
-        self.tasks.jobs.get_or_init(|| Arc::new(tasks));
+        let tasks = self.tasks.jobs.get_or_init(|| Arc::new(tasks));
+        #[cfg(feature = "cluster")]
+        if let Some(membership) = self.membership() {
+            membership.start(self.jobs())?;
+        }
+        tasks.manager.resume();
         Ok(())
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn membership(&self) -> Option<&Arc<dyn Membership>> {
+        self.tasks.membership.get()
     }
 
     #[cfg(feature = "csi")]
@@ -98,6 +126,8 @@ impl Host {
     /// drivers still run.
     pub(super) fn end_tasks(&self) {
         self.tasks.jobs.get().inspect(|tasks| tasks.end());
+        #[cfg(feature = "cluster")]
+        self.membership().inspect(|membership| membership.end());
         #[cfg(feature = "jobs")]
         self.tasks.variables.get().inspect(|variables| variables.close());
     }

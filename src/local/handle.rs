@@ -24,7 +24,7 @@ pub(crate) struct LocalJobs {
 }
 
 impl LocalJobs {
-    /// Goes on with the jobs and the allocations in the store.
+    /// Goes on with the jobs in the store. Its allocations wait for [`Manager::resume`].
     pub(crate) fn start(host: HostParts) -> Result<Self, TaskError> {
         let (commands, receiver) = unbounded();
         let (store, sender) = (host.store.clone(), commands.clone());
@@ -37,7 +37,6 @@ impl LocalJobs {
             Thread::spawn("hostler-jobs", move || state.run(&receiver)).map_err(TaskError::Thread)
         });
         let thread = started.inspect_err(|_| manager.end())?;
-        manager.resume();
         Ok(Self { manager, views, commands, thread: Mutex::new(Some(thread)) })
     }
 

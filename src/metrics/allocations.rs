@@ -90,7 +90,10 @@ pub(super) fn task_labels(base: &Labels, task: &TaskSnapshot, settings: &Telemet
         .with("task", &task.spec().name);
     // The id of a dispatched or periodic job begins with its parent's.
     for (mark, label) in [("/dispatch-", "dispatch_id"), ("/periodic-", "periodic_id")] {
-        if let Some((parent, rest)) = spec.job.id.id.rsplit_once(mark) {
+        if let Some(parent) = spec.parent_job_id()
+            && let Some(rest) =
+                spec.job.id.id.strip_prefix(parent).and_then(|it| it.strip_prefix(mark))
+        {
             labels = labels.with("parent_id", parent).with(label, rest);
         }
     }

@@ -33,7 +33,8 @@ impl HostedAlloc {
         let compare = |job: crate::local::JobView| {
             reconcile(&job.record, &self.shared().allocs_of(&info.job))
         };
-        let difference = self.jobs.view(&info.job).map(compare);
+        let is_local = self.view.record().spec.cluster.is_none();
+        let difference = self.jobs.view(&info.job).filter(|_| is_local).map(compare);
         add_standing(&mut info, difference.as_ref());
         info
     }
@@ -87,6 +88,10 @@ impl HostedAlloc {
     }
 
     fn replace(&self, skip_delay: bool) -> Result<(), TaskError> {
+        if self.view.record().spec.cluster.is_some() {
+            let why = "only its cluster's servers replace the allocation: use `nomad alloc stop`";
+            return Err(TaskError::Refused(why.into()));
+        }
         self.jobs.replace(
             self.view.record().spec.job.id.clone(),
             vec![self.view.id.clone()],
@@ -162,6 +167,7 @@ pub(super) fn info(view: &AllocView) -> AllocInfo {
         job: record.spec.job.id.clone(),
         job_version: match record.spec.origin {
             Origin::Declared(version) => Some(version),
+            Origin::Cluster(_) => record.spec.cluster.as_ref().map(|it| it.job_version),
             Origin::OneOff | Origin::Migrated => None,
         },
         group: record.spec.group.name.clone(),

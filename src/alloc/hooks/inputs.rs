@@ -49,14 +49,14 @@ impl Inputs {
         let (job, group) = (&task.alloc.spec.job, &task.alloc.spec.group);
         let identity = Identity {
             namespace: job.id.namespace.clone(),
-            job: job.id.parent().unwrap_or_else(|| job.id.clone()).id,
+            job: task.alloc.spec.parent_job_id().unwrap_or(&job.id.id).to_owned(),
             group: group.name.clone(),
             task: task.spec().name.clone(),
         };
         Self {
             scope: scope.clone(),
             namespace: job.id.namespace.clone(),
-            variables: scope.shared.host.backend.variables(identity),
+            variables: scope.shared.backend(&task.alloc).variables(identity),
             files: None,
             round_began: Instant::now(),
             must_retry: false,

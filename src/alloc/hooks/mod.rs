@@ -13,6 +13,8 @@ pub(super) mod csi;
 mod devices;
 pub(super) mod dirs;
 mod from_alloc;
+#[cfg(feature = "cluster")]
+mod identity;
 #[cfg(feature = "jobs")]
 mod inputs;
 pub(super) mod logs;
@@ -20,6 +22,8 @@ mod paths;
 mod payload;
 #[cfg(feature = "jobs")]
 mod secrets;
+#[cfg(feature = "cluster")]
+mod servers;
 mod sticky;
 pub(super) mod task_dir;
 mod task_env;
@@ -127,6 +131,8 @@ pub(super) struct Hooks(Vec<Box<dyn TaskHook>>);
 impl Hooks {
     pub(super) fn new() -> Self {
         Self(vec![
+            #[cfg(feature = "cluster")]
+            Box::new(servers::AskServers),
             Box::new(address::Address),
             Box::new(user::TaskUser),
             Box::new(task_dir::TaskDir),
@@ -138,6 +144,8 @@ impl Hooks {
             Box::new(logs::Logs),
             Box::new(devices::Devices::default()),
             Box::new(volumes::Volumes),
+            #[cfg(feature = "cluster")]
+            Box::new(identity::Identities::default()),
             #[cfg(feature = "jobs")]
             Box::new(secrets::Secrets),
             Box::new(payload::Payload),

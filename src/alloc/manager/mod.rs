@@ -42,6 +42,15 @@ impl Manager {
         on_finished: Box<dyn Fn(JobId) + Send>,
     ) -> Result<Self, TaskError> {
         let loaded = load::load(&*host.store)?;
+        let mut records = loaded.allocs.iter().map(|(record, _)| record);
+        let of_cluster = records.find(|it| it.spec.cluster.is_some() && !it.is_finished());
+        if let Some(record) = of_cluster.filter(|_| !host.is_in_cluster()) {
+            return Err(TaskError::Refused(format!(
+                "allocation {:.8} of {:?} belongs to a cluster, and has not ended: start with -client, and drain the node or stop the allocation",
+                record.id,
+                record.spec.name()
+            )));
+        }
         let volumes = VolumeCatalog::load(host.client.host_volumes.clone(), &*host.store)?;
         let shared = Shared::new(host, loaded.unreadable, volumes);
         let shared = Arc::new(shared.map_err(TaskError::Thread)?);
@@ -106,7 +115,7 @@ impl Manager {
         self.between_placements(move |shared| volumes::finish_deletion(shared, &volume.id))
     }
 
-    /// A declared job's allocations are kept from garbage collection until this is called for them.
+    /// The allocations of a declared job or a cluster are kept from garbage collection until this is called for them.
     pub(crate) fn unpin(&self, ids: Vec<String>) {
         self.send(Command::Unpin(ids));
     }
@@ -116,6 +125,13 @@ impl Manager {
         let (reply, is_gone) = bounded(1);
         self.send(Command::Purge(job.clone(), reply));
         is_gone.recv().unwrap_or(false)
+    }
+
+    /// Removes those of these allocations that have finished, and says whether none is left.
+    pub(crate) fn remove(&self, ids: Vec<String>) -> bool {
+        let (reply, are_gone) = bounded(1);
+        self.send(Command::Remove(BTreeSet::from_iter(ids), reply));
+        are_gone.recv().unwrap_or(false)
     }
 
     /// Goes on with the stored allocations, once their sources have said which are to stop.

@@ -41,10 +41,12 @@ pub(super) enum Command {
     Place(Placement, Sender<Placed>),
     /// A change that no placement may overlap.
     Run(Box<dyn FnOnce(&Shared) + Send>),
-    /// Lets garbage collection have these allocations of a declared job.
+    /// Lets garbage collection have these allocations.
     Unpin(Vec<String>),
     /// Removes a job's finished allocations now, and says whether it has none left.
     Purge(JobId, Sender<bool>),
+    /// The same for the allocations with these ids.
+    Remove(BTreeSet<String>, Sender<bool>),
     /// Starts the runners of the stored allocations.
     Resume,
     RunnerEnded(String),
@@ -139,9 +141,16 @@ impl State {
             Command::Run(change) => change(&self.shared),
             Command::Unpin(ids) => ids.iter().for_each(|id| _ = self.pinned.remove(id)),
             Command::Purge(job, reply) => {
-                let of_job = self.finished.iter().filter(|alloc| alloc.record().spec.job.id == job);
+                let of_job = self.finished.iter().filter(|alloc| {
+                    alloc.record().spec.job.id == job && alloc.record().spec.cluster.is_none()
+                });
                 self.remove(&of_job.cloned().collect::<Vec<_>>());
                 let _ = reply.send(self.shared.allocs_of(&job).is_empty());
+            }
+            Command::Remove(ids, reply) => {
+                let named = self.finished.iter().filter(|alloc| ids.contains(&alloc.id));
+                self.remove(&named.cloned().collect::<Vec<_>>());
+                let _ = reply.send(ids.iter().all(|id| self.shared.alloc(id).is_none()));
             }
             Command::Resume => self.is_resumed = true,
             Command::RunnerEnded(id) => {
@@ -202,7 +211,8 @@ impl State {
 
     fn add(&mut self, record: AllocRecord, tasks: Vec<StoredTask>) -> Arc<AllocView> {
         self.next_serial = self.next_serial.max(record.serial + 1);
-        if matches!(record.spec.origin, Origin::Declared(_)) {
+        let is_of_own_cluster = record.spec.cluster.is_some() && self.shared.host.is_in_cluster();
+        if matches!(record.spec.origin, Origin::Declared(_)) || is_of_own_cluster {
             self.pinned.insert(record.id.clone());
         }
         let is_finished = record.is_finished();

@@ -1,6 +1,7 @@
 //! Gives new allocations what no other holds: ports, cores, devices, volumes and room.
 
 mod devices;
+mod given;
 mod ports;
 mod volumes;
 
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 pub(super) use devices::{choose_devices, describe_groups};
+pub(crate) use given::Held;
 use rustix::thread::CpuSet;
 
 use super::device_use::{DeviceIds, each};
@@ -112,13 +114,16 @@ fn check_not_doubled(shared: &Shared, spec: &AllocSpec) -> Result<(), TaskError>
     }
 }
 
-/// The records of `specs`, with serial numbers from `first_serial`.
+/// The records of `specs`, with serial numbers from `first_serial`. A cluster's come one by one.
 pub(super) fn assign(
     shared: &Shared,
     node: &Node,
     specs: Vec<AllocSpec>,
     first_serial: u64,
 ) -> Result<Vec<AllocRecord>, TaskError> {
+    if let [spec @ AllocSpec { cluster: Some(given), .. }] = &specs[..] {
+        return Ok(vec![given::assign(shared, spec.clone(), given, first_serial)?]);
+    }
     assign_beside(InUse::now(shared, |_| true), shared, node, specs, first_serial, &mut Err)
 }
 
@@ -216,6 +221,19 @@ pub(super) fn unassigned(shared: &Shared, spec: AllocSpec, serial: u64) -> Alloc
     }
 }
 
+/// The cores that a task can have to itself.
+pub(crate) fn reservable_cores(shared: &Shared) -> Vec<u32> {
+    let settings = &shared.host.client;
+    let mut all = settings.task_cores(shared.topology());
+    // A host in a container, or in a unit with `AllowedCPUs=`, can give out only its own cores.
+    if settings.cgroup_parent.is_none()
+        && let Ok(own) = rustix::thread::sched_getaffinity(Some(rustix::process::getpid()))
+    {
+        all.retain(|&id| (id as usize) < CpuSet::MAX_CPU && own.is_set(id as usize));
+    }
+    all
+}
+
 /// Chooses the lowest free cores, and adds them to `taken`.
 fn assign_cores(
     shared: &Shared,
@@ -225,14 +243,7 @@ fn assign_cores(
     if wanted == 0 {
         return Ok(Vec::new());
     }
-    let settings = &shared.host.client;
-    let mut all = settings.task_cores(shared.topology());
-    // A host in a container, or in a unit with `AllowedCPUs=`, can give out only its own cores.
-    if settings.cgroup_parent.is_none()
-        && let Ok(own) = rustix::thread::sched_getaffinity(Some(rustix::process::getpid()))
-    {
-        all.retain(|&id| (id as usize) < CpuSet::MAX_CPU && own.is_set(id as usize));
-    }
+    let all = reservable_cores(shared);
     let mut free: Vec<_> = all.iter().copied().filter(|id| !taken.contains(id)).collect();
     if free.len() < wanted {
         return Err(format!(

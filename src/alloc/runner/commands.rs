@@ -8,7 +8,7 @@ use crate::alloc::command::{AllocCommand, RestartRequest};
 use crate::alloc::event::EventKind;
 use crate::alloc::inbox::Requests;
 use crate::alloc::lifecycle::Progress;
-use crate::alloc::record::{AllocSpec, Halt, Origin, Outcome, Stage, StopRequest};
+use crate::alloc::record::{AllocSpec, Halt, Outcome, Stage, StopRequest};
 use crate::alloc::{TaskError, task_runner};
 
 impl AllocRunner {
@@ -104,7 +104,7 @@ impl AllocRunner {
 
     fn restart(&mut self, request: &RestartRequest) -> Result<(), TaskError> {
         let (record, skip_delay) = (self.view.record(), request.skip_delay);
-        let is_declared = matches!(record.spec.origin, Origin::Declared(_));
+        let is_declared = record.spec.has_source();
         let has_lost_resources = |index| !self.view.snapshot(index).holds_resources();
         let is_stopped = |index: &usize| record.stopped_tasks.contains(index);
         if let Some(&index) = request.tasks.iter().find(|&&index| {

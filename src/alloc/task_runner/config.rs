@@ -62,7 +62,7 @@ impl ConfigSources<'_> {
             group_name: alloc.spec.group.name.clone(),
             job_name: alloc.spec.job.name.clone(),
             job_id: alloc.spec.job.id.id.clone(),
-            parent_job_id: alloc.spec.job.id.parent().map(|it| it.id).unwrap_or_default(),
+            parent_job_id: alloc.spec.parent_job_id().unwrap_or_default().to_owned(),
             namespace: alloc.spec.job.id.namespace.clone(),
             alloc_id: alloc.id.clone(),
             node_name: variables.node["node.unique.name"].clone(),

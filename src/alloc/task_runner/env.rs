@@ -18,6 +18,8 @@ const DENIED: &str = "AWS_ACCESS_KEY_ID AWS_METADATA_URL AWS_SECRET_ACCESS_KEY A
     CONSUL_HTTP_TOKEN CONSUL_HTTP_TOKEN_FILE CONSUL_LICENSE CONSUL_LICENSE_PATH CONSUL_TOKEN \
     GOOGLE_APPLICATION_CREDENTIALS GOOGLE_OAUTH_ACCESS_TOKEN NOMAD_LICENSE NOMAD_LICENSE_PATH \
     NOMAD_TOKEN VAULT_LICENSE VAULT_LICENSE_PATH VAULT_TOKEN";
+/// It would let a task register a node.
+const INTRO_TOKEN: &str = "NOMAD_CLIENT_INTRO_TOKEN";
 /// What systemd tells a service about itself. None of it is true of a task.
 const FROM_SYSTEMD: &str = "CACHE_DIRECTORY CONFIGURATION_DIRECTORY CREDENTIALS_DIRECTORY \
     DEBUG_INVOCATION FDSTORE INVOCATION_ID JOURNAL_STREAM LISTEN_FDNAMES LISTEN_FDS LISTEN_PID \
@@ -48,7 +50,13 @@ pub(crate) fn properties(shared: &Shared, node: &Node) -> Map {
     let own = own.map(|(name, value)| (name.to_owned(), value));
     let meta = settings.meta.iter().map(|(name, value)| (format!("meta.{name}"), value.clone()));
     let attributes = attributes.into_iter().map(|(name, value)| (format!("attr.{name}"), value));
-    attributes.chain(meta).chain(own).collect()
+    #[cfg_attr(not(feature = "cluster"), expect(unused_mut))]
+    let mut all = attributes.chain(meta).chain(own).collect();
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = &shared.host.cluster {
+        cluster.override_properties(&mut all);
+    }
+    all
 }
 
 /// What a task's environment is made from.
@@ -157,8 +165,8 @@ fn of_group(shared: &Shared, task: &TaskSnapshot, node: &Map, driver: Option<&Ta
     set("GROUP_NAME", &spec.group.name);
     set("JOB_ID", &spec.job.id.id);
     set("JOB_NAME", &spec.job.name);
-    if let Some(parent) = spec.job.id.parent() {
-        set("JOB_PARENT_ID", &parent.id);
+    if let Some(parent) = spec.parent_job_id() {
+        set("JOB_PARENT_ID", &parent);
     }
     set("NAMESPACE", &spec.job.id.namespace);
     set("DC", &node["node.datacenter"]);
@@ -198,7 +206,7 @@ impl Sources<'_> {
         };
         let all = std::env::vars_os().filter(|_| self.isolation != FsIsolation::Image);
         all.filter_map(text)
-            .filter(|(name, _)| !is_denied(name) && !has(FROM_SYSTEMD, name))
+            .filter(|(name, _)| !is_denied(name) && !has(FROM_SYSTEMD, name) && name != INTRO_TOKEN)
             .collect()
     }
 

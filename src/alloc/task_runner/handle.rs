@@ -36,7 +36,7 @@ impl Packed {
 }
 
 /// The handle of the last run. If it cannot be decrypted, it is the copy, with the cause.
-pub(super) fn unpack(scope: &TaskScope) -> (StoredHandle, Option<String>) {
+pub(in crate::alloc) fn unpack(scope: &TaskScope) -> (StoredHandle, Option<String>) {
     let record = scope.record();
     let plain = record.handle.clone().unwrap_or_default();
     match record.sealed_handle.as_ref().map(|sealed| open(scope, &plain, sealed)) {
@@ -48,8 +48,9 @@ pub(super) fn unpack(scope: &TaskScope) -> (StoredHandle, Option<String>) {
 #[cfg(feature = "jobs")]
 fn seal(scope: &TaskScope, handle: &StoredHandle) -> Option<Vec<u8>> {
     let task = scope.snapshot();
-    let has_values =
-        !task.spec().secrets.is_empty() || task.spec().templates.iter().any(|it| it.env);
+    let has_values = !task.spec().secrets.is_empty()
+        || task.spec().templates.iter().any(|it| it.env)
+        || task.spec().identities.iter().any(|it| it.env);
     let key = scope.shared.host.key.in_use().filter(|_| has_values)?;
     let sealed =
         rmp_serde::to_vec_named(handle).ok().and_then(|it| key.seal(&handle.config.id, it).ok());

@@ -5,7 +5,7 @@ mod change;
 pub(super) mod config;
 mod driver;
 pub(super) mod env;
-mod handle;
+pub(super) mod handle;
 mod hotplug;
 pub(super) mod interpolate;
 pub(super) mod next_stage;

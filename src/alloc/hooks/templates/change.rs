@@ -50,13 +50,13 @@ pub(super) fn apply(
 }
 
 /// Has the task stopped, and counted as failed.
-pub(super) fn fail_task(scope: &TaskScope, why: &str) {
+pub(in crate::alloc::hooks) fn fail_task(scope: &TaskScope, why: &str) {
     scope.add_event(EventKind::HookFailed, why);
     scope.view().inbox.change(|requests| requests.halt_because(Halt::Stop, why.into()));
 }
 
 /// The run, once its driver has it.
-pub(super) fn wait_for_run(scope: &TaskScope, cancel: &Cancel) -> Option<LiveRun> {
+pub(in crate::alloc::hooks) fn wait_for_run(scope: &TaskScope, cancel: &Cancel) -> Option<LiveRun> {
     let listener = scope.alloc.changes.listen(Interest::Task(scope.index));
     loop {
         if let Some(live) = scope.view().live() {
@@ -95,7 +95,13 @@ fn call<T>(
     }
 }
 
-fn signal(scope: &TaskScope, name: &str, why: &str, cancel: &Cancel) -> Result<bool, PluginError> {
+/// Returns whether the run goes on.
+pub(in crate::alloc::hooks) fn signal(
+    scope: &TaskScope,
+    name: &str,
+    why: &str,
+    cancel: &Cancel,
+) -> Result<bool, PluginError> {
     match call(scope, cancel, |live| live.handle.signal(name)) {
         Some(Ok(())) => {
             scope.add_event(EventKind::Signaling, &format!("{why}, so it is sent {name}"));

@@ -3,7 +3,7 @@
 //! The task's thread renders before a start. The [`Renderer`] then goes to a thread that lasts for
 //! the run. What must outlast a run or a host is in the [ledger](ledger::Ledger).
 
-mod change;
+pub(super) mod change;
 mod env_file;
 mod files;
 mod ledger;
