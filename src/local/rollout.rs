@@ -27,11 +27,8 @@ pub(super) fn declare(old: &JobRecord, job: Arc<Job>, allocs: &[Observed]) -> Jo
         current.contains(&alloc.id) && alloc.is_live() && alloc.version() >= Some(record.started_by)
     };
     let (header, mut groups) = (Arc::new(JobHeader::from(&*job)), BTreeMap::new());
-    for group in job.groups.iter().filter(|it| it.count > 0 && !job.kind.is_batch()) {
-        let strategy = group.update.unwrap_or_default();
-        if strategy.max_parallel == 0 {
-            continue;
-        }
+    for group in job.groups.iter().filter(|group| group.count > 0) {
+        let Some(strategy) = job.update_strategy(group) else { continue };
         let running = allocs.iter().filter(runs).filter(|it| it.spec.group.name == group.name);
         let running = Vec::from_iter(running);
         let new =
@@ -241,10 +238,14 @@ fn fail_because(
     }
     record.deployments[0].end(DeploymentPhase::Failed, Some(cause));
     record.deployments[0].reverted_to = target.as_ref().map(|target| target.version);
-    match target {
-        Some(target) => declare(&record, target.job, allocs),
-        None => record,
+    let Some(target) = target else { return record };
+    let mut reverted = declare(&record, target.job, allocs);
+    // A stable version needs no trial, and its canaries might wait for an operator or for room.
+    let active = reverted.deployments.iter_mut().filter(|it| it.phase.is_active());
+    for rollout in active.flat_map(|deployment| deployment.groups.values_mut()) {
+        rollout.canary_indexes.clear();
     }
+    reverted
 }
 
 /// What an operator can ask of a deployment that has not ended.

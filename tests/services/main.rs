@@ -8,3 +8,4 @@ mod hosting;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;
+mod updates;

@@ -46,7 +46,8 @@ fn a_job_is_planned_run_changed_scaled_and_reverted() {
     assert_eq!((&updates["DestructiveUpdate"], &updates["Stop"]), (&json!(1), &json!(1)));
     assert_contains(cli(&rig, "job plan job.hcl").stdout, &["Env[A]", "one", "two"]);
     assert!(!cli(&rig, "job plan -diff=false job.hcl").stdout.contains("Env[A]"));
-    cli(&rig, "job run -preserve-counts job.hcl").ok();
+    // With no `update` block, the second copy is replaced when the first has run for 10 s.
+    cli(&rig, "job run -preserve-counts job.hcl").fails(0, &["2 placed, 1 of 2 healthy"]);
     let changed = running(&rig, "web");
     assert!(changed.len() == 2 && changed.iter().all(|id| !scaled.contains(id)), "{changed:?}");
 

@@ -103,8 +103,9 @@ impl Wanted {
             "kill_timeout = \"100ms\"\n env {{\n REVISION = \"{revision}\"\n SANDBOX = {:?}\n }}",
             rig.root()
         );
+        let update = if self.is_batch { "" } else { "update {\n min_healthy_time = \"1ms\"\n }" };
         let group = format!(
-            "count = {count}\n network {{\n port \"web\" {{}}\n }}\n {}",
+            "count = {count}\n {update}\n network {{\n port \"web\" {{}}\n }}\n {}",
             task("work", driver, &script, &more)
         );
         let file = format!("{id}.hcl");

@@ -9,7 +9,7 @@ use std::process::Command;
 use rustix::pty::{self, OpenptFlags};
 use serde_json::json;
 
-use crate::operator::{declare, idle, job_of};
+use crate::operator::{declare, idle, job_of, status};
 use crate::rig::*;
 use crate::support::process::Signal;
 use crate::support::report::{Driver, Group};
@@ -53,6 +53,15 @@ const COMMANDS: &[&str] = &[
     "alloc restart ALLOC",
     "alloc stop ALLOC",
     "job stop web",
+    "deployment list",
+    "deployment status DEPLOYMENT",
+    "deployment pause DEPLOYMENT",
+    "deployment resume -detach DEPLOYMENT",
+    "deployment health CANARIES DEPLOYMENT",
+    "deployment promote -detach -group a DEPLOYMENT",
+    "job promote -detach rolled",
+    "job deployments rolled",
+    "deployment fail DEPLOYMENT",
     "job dispatch launched",
     "job periodic force nightly",
     "volume create volume.hcl",
@@ -70,8 +79,9 @@ const COMMANDS: &[&str] = &[
 const SERVERS: &[&str] = &["agent", "serve raw_exec"];
 
 fn command(rig: &Rig, line: &str) -> Command {
-    let alloc = std::fs::read_to_string(rig.path("alloc-id")).unwrap_or_default();
-    let line = line.replace("ALLOC", &alloc);
+    let read = |name| fs::read_to_string(rig.path(name)).unwrap_or_default();
+    let line = line.replace("ALLOC", &read("alloc-id")).replace("CANARIES", &read("canaries"));
+    let line = line.replace("DEPLOYMENT", &read("deployment-id"));
     rig.command(&Vec::from_iter(line.split(' ')))
 }
 
@@ -93,8 +103,25 @@ fn sound(rig: &Rig) -> Agent {
         let job = job_of(id, "batch", &task("once", "raw_exec", "true", ""));
         declare(rig, &job.replacen("group", &format!("{block}\n group"), 1));
     }
+    begin_deployment(rig);
     rig.write("volume.hcl", "type = \"host\"\nname = \"data\"\nplugin_id = \"mkdir\"\n");
     agent
+}
+
+/// The job `rolled`, whose two groups each have a canary that waits for its verdict.
+fn begin_deployment(rig: &Rig) {
+    for version in 0..2 {
+        let task = idle("roll", &format!("env {{\n VERSION = {version}\n }}"));
+        let update = "update {\n canary = 1\n health_check = \"manual\"\n }";
+        let groups = format!("group \"a\" {{\n count = 2\n {task} }}\n group \"b\" {{\n {task} }}");
+        rig.write("rolled.hcl", format!("job \"rolled\" {{\n {update}\n {groups}\n }}"));
+        rig.hostler(&["job", "run", "-detach", "rolled.hcl"]).ok();
+    }
+    let job = status(rig, "rolled");
+    let flag =
+        |place: usize| format!("-healthy {}", job["Allocations"][place]["ID"].as_str().unwrap());
+    rig.write("canaries", [0, 1].map(flag).join(" "));
+    rig.write("deployment-id", job["LatestDeployment"]["ID"].as_str().unwrap());
 }
 
 #[test]

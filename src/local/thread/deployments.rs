@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use super::{RETRY_INTERVAL, State, rehearse};
+use super::{RETRY_INTERVAL, State};
 use crate::alloc::TaskError;
 use crate::job::JobId;
 use crate::local::observed::{Observed, observe};
@@ -58,16 +58,9 @@ impl State {
     }
 
     /// Takes the `next` record only if it can be stored, so that no allocation is ahead of the store.
-    fn store_step(&mut self, old: &JobRecord, mut next: JobRecord) -> Result<(), TaskError> {
+    fn store_step(&mut self, old: &JobRecord, next: JobRecord) -> Result<(), TaskError> {
         let version = |record: &JobRecord| record.latest().map(|latest| latest.version);
         let reverts = version(old) != version(&next);
-        // A version that has been stable need not wait for canaries that the node has no room for.
-        if reverts && rehearse(&self.manager, &next, &self.manager.shared.node()).1.is_err() {
-            let rollouts = next.deployments.iter_mut().filter(|it| it.phase.is_active());
-            for rollout in rollouts.flat_map(|deployment| deployment.groups.values_mut()) {
-                rollout.canary_indexes.clear();
-            }
-        }
         self.manager.shared.writer.try_put(&next.key(), &next)?;
         log_end(old, &next);
         match self.views.get(&old.id).filter(|_| !reverts) {
