@@ -92,6 +92,8 @@ mod local;
 #[doc(hidden)]
 pub mod metrics;
 pub mod model;
+#[cfg(feature = "jobs")]
+mod network;
 pub mod plugin;
 #[cfg(feature = "host")]
 mod plugin_manager;

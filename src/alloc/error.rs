@@ -95,7 +95,7 @@ pub enum Shortage {
     Driver,
     /// Too few devices are healthy, free and as the task asks.
     Device,
-    /// A static port is reserved or another task's, or no port is free.
+    /// A static port is reserved or another task's, no port is free, or a host network is missing.
     Port,
     /// The host would have more tasks, allocations, CPU, memory or disk in use than it allows.
     Room,
@@ -105,6 +105,8 @@ pub enum Shortage {
     Constraint,
     /// A host volume is missing, or cannot be had as the group asks.
     Volume,
+    /// A CNI network, its plugins or the right to run them are missing.
+    Network,
 }
 
 impl Shortage {

@@ -35,6 +35,8 @@ pub(super) struct AllocOutput {
     /// Where each volume is on the host, by its name in the group.
     pub(super) volumes: BTreeMap<String, PathBuf>,
     pub(super) isolation: Option<NetworkIsolation>,
+    /// The host address of each port, if the network maps the ports on those alone.
+    pub(super) host_ips: Option<Vec<String>>,
 }
 
 impl AllocOutput {
@@ -42,6 +44,7 @@ impl AllocOutput {
         self.variables.extend(later.variables);
         self.mounts.extend(later.mounts);
         self.volumes.extend(later.volumes);
+        self.host_ips = later.host_ips.or(self.host_ips.take());
         self.isolation = later.isolation.or(self.isolation.take());
     }
 }

@@ -19,6 +19,8 @@ mod device_use;
 mod error;
 mod event;
 mod gc;
+#[cfg(feature = "jobs")]
+mod group_network;
 mod health;
 mod hook_state;
 mod hooks;

@@ -109,6 +109,8 @@ fn stop(shared: &Shared, alloc_dir: &Path) -> io::Result<()> {
         Keeper::of(alloc_dir, task).end()?;
         cgroup::remove_unrecorded(shared, &id, task)?;
     }
+    #[cfg(feature = "jobs")]
+    crate::network::remove_unrecorded(&id, &shared.host.client);
     if !tasks.is_empty() {
         dirs::unmount_all(alloc_dir)?;
         log::warn!(

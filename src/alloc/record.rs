@@ -287,7 +287,9 @@ pub(crate) struct TaskRecord {
     /// The steps of its hooks that are not taken twice, such as downloads. Each has whether its
     /// result is in memory.
     pub(super) finished_steps: BTreeMap<String, bool>,
-    /// The node's address when it last started.
+    /// The host address of each of its allocation's ports when it last started.
+    pub(super) host_ips: Vec<String>,
+    /// The same for all ports, in a record that has no `host_ips`.
     pub(super) address: Option<String>,
     /// What an operator has set in place of the job's.
     pub(super) resources: Option<ResourceRequest>,

@@ -93,11 +93,13 @@ impl TaskSnapshot {
         }
     }
 
-    /// All of its allocation's ports, at the address that the node had when it last started.
+    /// All of its allocation's ports, at the addresses that the node had when it last started.
     pub(crate) fn ports(&self) -> Vec<PortMapping> {
         let mut ports = self.alloc.ports.clone();
-        if let Some(address) = &self.record.address {
-            ports.iter_mut().for_each(|port| port.host_ip.clone_from(address));
+        for (index, port) in ports.iter_mut().enumerate() {
+            if let Some(ip) = self.record.host_ips.get(index).or(self.record.address.as_ref()) {
+                port.host_ip.clone_from(ip);
+            }
         }
         ports
     }

@@ -9,7 +9,7 @@ use super::snapshot::TaskSnapshot;
 use super::task_runner::config::ConfigSources;
 use super::task_runner::env;
 use super::{Shortage, TaskError, resources};
-use crate::job::{Group, Job, Task, check, constraint};
+use crate::job::{Group, Job, NetworkMode, Task, check, constraint};
 use crate::model::{Node, PluginState, PortMapping, printable, shorten};
 use crate::plugin::ErrorKind;
 use crate::plugin_manager::DispenseError;
@@ -39,7 +39,23 @@ pub(crate) fn validate(shared: &Shared, job: &Job) -> Result<(), TaskError> {
                 return Err(task.config.refused(message).with_help(help).into());
             }
         }
+        #[cfg(feature = "jobs")]
+        validate_network(shared, group)?;
     }
+    Ok(())
+}
+
+/// Refuses a group whose drivers cannot share its network.
+#[cfg(feature = "jobs")]
+fn validate_network(shared: &Shared, group: &Group) -> Result<(), TaskError> {
+    let mut capabilities = Vec::new();
+    for task in group.tasks.iter().filter(|_| group.network.mode != NetworkMode::Host) {
+        let driver = shared.host.registry.driver(&task.driver, shared.host.timing.call)?;
+        let failed = |source| TaskError::Driver { task: task.name.clone(), source };
+        capabilities.push(driver.capabilities().map_err(failed)?);
+    }
+    let refused = |why| ConfigError::new(format!("group {:?}: {why}", group.name));
+    super::group_network::maker(group, &capabilities).map_err(refused)?;
     Ok(())
 }
 
@@ -115,8 +131,9 @@ fn validate_task(
     });
     let bytes: usize = own.map(|(name, value)| name.len() + value.len()).sum();
     let bytes = bytes + rmp_serde::to_vec(task).map_or(0, |stored| stored.len());
+    let has_own_network = snapshot.alloc.spec.group.network.mode != NetworkMode::Host;
     let config = match sources.config(variables) {
-        Err(_) if has_late_variables(task) || !has_all_meta => return Ok(bytes),
+        Err(_) if has_late_variables(task) || has_own_network || !has_all_meta => return Ok(bytes),
         other => other.map_err(in_task)?,
     };
     driver.validate(&config).map_err(|error| match error.kind() {
@@ -147,6 +164,8 @@ pub(crate) fn check_node(shared: &Shared, job: &Job, waits: bool) -> Result<Node
         !needs_devices && tasks().all(|task| node.driver(&task.driver).is_some())
     });
     tasks().try_for_each(|task| check_driver(&node, task))?;
+    #[cfg(feature = "jobs")]
+    groups().try_for_each(|group| super::group_network::check_node(shared, group))?;
     if waits {
         hooks::logs::check_keeper(shared, tasks())?;
     }

@@ -8,7 +8,7 @@ use super::cursor::Parsed;
 use super::section::Section;
 use super::variables;
 use crate::model::check_name;
-use crate::model::{ClientSettings, HostNetwork, IdSet, StaticVolume};
+use crate::model::{Cidr, ClientSettings, HostNetwork, IdSet, StaticVolume};
 use crate::schema::value::Value;
 
 const ANY: i64 = u32::MAX as i64;
@@ -40,6 +40,7 @@ pub(super) fn read(client: Section<'_>) -> Parsed<ClientSettings> {
         chroot_env: chroot_env(client)?,
         ..ClientSettings::default()
     };
+    settings.merge(bridge_and_cni(client)?);
     for block in client.blocks("reserved")? {
         settings.merge(reserved(block)?);
     }
@@ -115,6 +116,39 @@ fn users(block: Section<'_>) -> Parsed<ClientSettings> {
     Ok(ClientSettings {
         dynamic_user_min: id("dynamic_user_min")?,
         dynamic_user_max: id("dynamic_user_max")?,
+        ..ClientSettings::default()
+    })
+}
+
+fn bridge_and_cni(client: Section<'_>) -> Parsed<ClientSettings> {
+    let subnet = |key, of_ipv6, example: &str| match client.text(key)?.map(|it| it.parse::<Cidr>())
+    {
+        Some(Ok(block)) if block.is_subnet(of_ipv6) => Ok(Some(block)),
+        Some(_) => Err(client
+            .error(key, "it is not a subnet")
+            .with_help(format!("give its first address and its prefix, such as {example:?}"))),
+        None => Ok(None),
+    };
+    let bridge_name = client.text("bridge_network_name")?;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    if bridge_name.as_ref().is_some_and(|name| name.len() > 15 || !name.chars().all(is_plain)) {
+        return Err(client
+            .error("bridge_network_name", "it is not the name of an interface")
+            .with_help("use up to 15 letters, digits, \"_\", \".\" and \"-\""));
+    }
+    // A plugin does not share the working directory.
+    let cni_path = client.text("cni_path")?.map(|path| {
+        let dirs = path.split(':').flat_map(std::path::absolute);
+        dirs.map(|dir| dir.display().to_string()).collect::<Vec<_>>().join(":")
+    });
+    Ok(ClientSettings {
+        cni_path,
+        cni_config_dir: absolute(client, "cni_config_dir")?,
+        bridge_name,
+        bridge_subnet: subnet("bridge_network_subnet", false, "172.26.64.0/20")?,
+        bridge_subnet_ipv6: subnet("bridge_network_subnet_ipv6", true, "fd00:a110:c8::/64")?,
+        bridge_hairpin: client.get("bridge_network_hairpin_mode", Value::to_bool)?,
+        binds_wildcard: client.get("bind_wildcard_default_host_network", Value::to_bool)?,
         ..ClientSettings::default()
     })
 }

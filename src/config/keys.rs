@@ -55,19 +55,19 @@ pub(super) const TLS: Keys = Keys {
 };
 
 pub(super) const CLIENT: Keys = Keys {
-    used: "alloc_dir alloc_mounts_dir artifact cgroup_parent chroot_env client_max_port \
-           client_min_port cpu_total_compute disable_remote_exec disk_total_mb gc_max_allocs \
-           host_network host_volume host_volumes_dir max_dynamic_port max_kill_timeout \
-           memory_total_mb meta min_dynamic_port network_interface no_host_uuid node_class \
-           node_max_allocs node_pool options preferred_address_family reservable_cores reserved \
-           template users",
+    used: "alloc_dir alloc_mounts_dir artifact bind_wildcard_default_host_network \
+           bridge_network_hairpin_mode bridge_network_name bridge_network_subnet \
+           bridge_network_subnet_ipv6 cgroup_parent chroot_env client_max_port client_min_port \
+           cni_config_dir cni_path cpu_total_compute disable_remote_exec disk_total_mb \
+           gc_max_allocs host_network host_volume host_volumes_dir max_dynamic_port \
+           max_kill_timeout memory_total_mb meta min_dynamic_port network_interface no_host_uuid \
+           node_class node_max_allocs node_pool options preferred_address_family reservable_cores \
+           reserved template users",
     ignored: Some(
-        "bind_wildcard_default_host_network bridge_network_hairpin_mode \
-         bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6 cni_config_dir \
-         cni_path common_plugin_dir cpu_disable_dmidecode disk_free_mb drain_on_shutdown enabled \
+        "common_plugin_dir cpu_disable_dmidecode disk_free_mb drain_on_shutdown enabled \
          fingerprint gc_disk_usage_threshold gc_inode_usage_threshold gc_interval \
-         gc_parallel_destroys gc_volumes_on_node_gc host_volume_plugin_dir \
-         network_speed nomad_service_discovery server_join servers state_dir",
+         gc_parallel_destroys gc_volumes_on_node_gc host_volume_plugin_dir network_speed \
+         nomad_service_discovery server_join servers state_dir",
     ),
 };
 

@@ -93,6 +93,9 @@ impl Host {
         let storage = builder.alloc_dir(builder.data_dir.as_deref());
         let storage = storage.unwrap_or_else(std::env::temp_dir);
         let machine = attributes::all(loader.context.topology(), &builder.client, &storage);
+        #[cfg(feature = "jobs")]
+        let machine =
+            machine.into_iter().chain(crate::network::attributes(&builder.client)).collect();
         let expected = Fleet::first_entry_ids(&plan.candidates);
         let batcher = Batcher::start(machine, loader.limits.events_kept, expected, Some(deadline))
             .map_err(HostError::Thread)?;

@@ -1,5 +1,6 @@
 //! Blocks of IP addresses.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -19,9 +20,22 @@ fn bits(address: IpAddr) -> u128 {
 }
 
 impl Cidr {
+    /// Whether it is of that family, begins at its first address, and has room for some hosts.
+    pub(crate) fn is_subnet(&self, of_ipv6: bool) -> bool {
+        self.address.is_ipv6() == of_ipv6
+            && self.prefix <= if of_ipv6 { 126 } else { 30 }
+            && bits(self.address) << self.prefix == 0
+    }
+
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         address.is_ipv4() == self.address.is_ipv4()
             && (bits(address) ^ bits(self.address)).leading_zeros() >= self.prefix
+    }
+}
+
+impl fmt::Display for Cidr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.prefix)
     }
 }
 

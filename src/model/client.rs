@@ -53,6 +53,16 @@ settings! {
         max_dynamic_port: u16,
         reserved_ports: IdSet,
 
+        /// Directories, with colons between them.
+        cni_path: String,
+        cni_config_dir: PathBuf,
+        bridge_name: String,
+        bridge_subnet: Cidr,
+        bridge_subnet_ipv6: Cidr,
+        bridge_hairpin: bool,
+        /// Whether ports are mapped on every address, on a node with no `host_network`.
+        binds_wildcard: bool,
+
         reserved_mhz: u64,
         reserved_memory_mb: u64,
         reserved_disk_mb: u64,

@@ -1,4 +1,4 @@
-//! Chooses the node's address, on which its tasks get their ports.
+//! Chooses the node's addresses, on which its tasks get their ports.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -6,29 +6,46 @@ use super::interface::{Address, Interfaces};
 use super::sockaddr;
 use crate::model::{ClientSettings, HostNetwork, IdSet};
 
-/// The node's address, and the ports there that no task may have.
+/// The host network of a port that names none.
+pub(crate) const DEFAULT_NETWORK: &str = "default";
+
+/// One of the node's addresses, and the ports there that no task may have.
 #[derive(Debug)]
 pub(crate) struct NodeAddress<'a> {
     pub(crate) ip: IpAddr,
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    pub(crate) interface: String,
     pub(crate) reserved_ports: Vec<&'a IdSet>,
 }
 
 impl<'a> NodeAddress<'a> {
     /// The address as it is now. An error names the setting that no address fits.
     pub(crate) fn find(settings: &'a ClientSettings) -> Result<Self, String> {
-        let interfaces = Interfaces::read()
-            .map_err(|cause| format!("the network interfaces cannot be listed: {cause}"))?;
-        Self::among(&interfaces, settings)
+        Self::among(&read_interfaces()?, settings)
     }
 
     fn among(interfaces: &Interfaces, settings: &'a ClientSettings) -> Result<Self, String> {
+        Ok(Self::all_among(interfaces, settings, DEFAULT_NETWORK)?.swap_remove(0))
+    }
+
+    /// The addresses of the host network `name`, the best first. There is at least one.
+    pub(crate) fn all_among(
+        interfaces: &Interfaces,
+        settings: &'a ClientSettings,
+        name: &str,
+    ) -> Result<Vec<Self>, String> {
         let named = |interface: &String| HostNetwork {
             interface: Some(interface.clone()),
             ..HostNetwork::default()
         };
-        let configured = match (settings.host_networks.get("default"), &settings.network_interface)
-        {
-            (Some(network), _) => Some(("host_network \"default\"".into(), network.clone())),
+        let configured = match (settings.host_networks.get(name), &settings.network_interface) {
+            (Some(network), _) => Some((format!("host_network {name:?}"), network.clone())),
+            _ if name != DEFAULT_NETWORK => {
+                let known = Vec::from_iter(settings.host_networks.keys().take(20));
+                return Err(format!(
+                    "the agent has no host_network {name:?}, only {known:?}: add it to its client block"
+                ));
+            }
             (None, Some(name)) => Some((format!("network_interface {name:?}"), named(name))),
             (None, None) => None,
         };
@@ -36,25 +53,41 @@ impl<'a> NodeAddress<'a> {
             Some((setting, network)) => {
                 let members = members(&network, interfaces);
                 let members = members.map_err(|cause| format!("{setting}: {cause}"))?;
-                Some(best(members, settings).ok_or_else(|| no_address(&setting, interfaces))?)
+                let usable = Some(ranked(members, settings)).filter(|it| !it.is_empty());
+                usable.ok_or_else(|| no_address(&setting, interfaces))?
             }
             None => {
                 let interface = interfaces.default.as_deref().unwrap_or("lo");
-                best(interfaces.addresses.iter().filter(|it| it.interface == interface), settings)
+                let own = interfaces.addresses.iter().filter(|it| it.interface == interface);
+                ranked(own.collect(), settings)
             }
         };
-        let mut reserved_ports = Vec::from_iter(&settings.reserved_ports);
+        let at = |ip, interface: &str| Self {
+            ip,
+            interface: interface.into(),
+            reserved_ports: Vec::from_iter(&settings.reserved_ports),
+        };
+        let mut found: Vec<_> = chosen.iter().map(|it| at(it.ip, &it.interface)).collect();
         for (name, network) in &settings.host_networks {
             if network.reserved_ports.highest().is_some() {
                 let members = members(network, interfaces);
                 let members = members.map_err(|cause| format!("host_network {name:?}: {cause}"))?;
-                if chosen.is_some_and(|chosen| members.contains(&chosen)) {
-                    reserved_ports.push(&network.reserved_ports);
+                for (address, _) in
+                    found.iter_mut().zip(&chosen).filter(|it| members.contains(it.1))
+                {
+                    address.reserved_ports.push(&network.reserved_ports);
                 }
             }
         }
-        Ok(Self { ip: chosen.map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip), reserved_ports })
+        if found.is_empty() {
+            found.push(at(Ipv4Addr::LOCALHOST.into(), "lo"));
+        }
+        Ok(found)
     }
+}
+
+pub(crate) fn read_interfaces() -> Result<Interfaces, String> {
+    Interfaces::read().map_err(|cause| format!("the network interfaces cannot be listed: {cause}"))
 }
 
 fn members<'a>(
@@ -71,16 +104,16 @@ fn members<'a>(
     Ok(interfaces.addresses.iter().filter(is_member).collect())
 }
 
-/// The first address of the preferred family. A link-local one is a last resort, as in Nomad.
-fn best<'a>(
-    addresses: impl IntoIterator<Item = &'a Address>,
-    settings: &ClientSettings,
-) -> Option<&'a Address> {
-    let is_allowed =
-        |it: &&Address| !it.is_link_local() || settings.disallow_link_local != Some(true);
+/// Those of the preferred family come first. Link-local ones are a last resort, as in Nomad.
+fn ranked<'a>(mut addresses: Vec<&'a Address>, settings: &ClientSettings) -> Vec<&'a Address> {
+    let may_be_link_local =
+        settings.disallow_link_local != Some(true) && addresses.iter().all(|it| it.is_link_local());
+    addresses.retain(|it| may_be_link_local || !it.is_link_local());
     let wants_ipv6 = settings.prefers_ipv6 == Some(true);
-    let allowed = addresses.into_iter().filter(is_allowed);
-    allowed.min_by_key(|it| (it.is_link_local(), it.ip.is_ipv6() != wants_ipv6))
+    let (mut first, rest): (Vec<_>, Vec<_>) =
+        addresses.into_iter().partition(|it| it.ip.is_ipv6() == wants_ipv6);
+    first.extend(rest);
+    first
 }
 
 fn no_address(setting: &str, interfaces: &Interfaces) -> String {

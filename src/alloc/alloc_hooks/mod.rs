@@ -5,6 +5,8 @@
 //! When the host detaches, the hooks are only dropped.
 
 mod chain;
+#[cfg(feature = "jobs")]
+mod network;
 mod step;
 mod worker;
 
@@ -18,7 +20,10 @@ use crate::plugin::PluginError;
 
 /// In the order of their set-up: an earlier allocation's data, the network, volumes, services.
 fn all() -> Vec<Box<dyn AllocHook>> {
-    vec![]
+    vec![
+        #[cfg(feature = "jobs")]
+        Box::new(network::Network::default()),
+    ]
 }
 
 trait AllocHook: Send {

@@ -60,6 +60,8 @@ impl Manager {
         if let Some(known) = loaded.ids.filter(|_| owns_root) {
             orphans::stop_all(&shared, &known);
         }
+        #[cfg(feature = "jobs")]
+        crate::network::remove_abandoned(&shared.host.client);
         route_driver_events(&shared);
         let (commands, receiver) = unbounded();
         let state = State::new(&shared, commands.clone(), on_finished, loaded.allocs);

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 pub(super) use devices::{choose_devices, describe_groups};
 pub(crate) use given::Held;
+pub(super) use ports::current_host_ips;
 use rustix::thread::CpuSet;
 
 use super::device_use::{DeviceIds, each};
@@ -17,8 +18,7 @@ use super::record::{AllocRecord, AllocSpec, Assigned, Origin};
 use super::shared::Shared;
 use super::snapshot::TaskSnapshot;
 use super::{Shortage, TaskError};
-use crate::model::{Node, PortMapping};
-use crate::sys::address::NodeAddress;
+use crate::model::Node;
 use crate::sys::machine;
 use crate::sys::thread::lock;
 
@@ -30,7 +30,7 @@ pub(crate) const MOST_TASKS: usize = 10_000;
 struct InUse {
     tasks: usize,
     allocs: BTreeSet<String>,
-    ports: BTreeSet<i32>,
+    ports: ports::Taken,
     devices: BTreeSet<(String, String)>,
     cores: BTreeSet<u32>,
     writers: volumes::Writers,
@@ -43,7 +43,7 @@ impl InUse {
     fn now(shared: &Shared, counts: impl Fn(&TaskSnapshot) -> bool) -> Self {
         let mut in_use = Self { devices: lock(&shared.devices.leased).clone(), ..Self::default() };
         for unreadable in &shared.unreadable {
-            in_use.add_ports(&unreadable.ports);
+            in_use.ports.add_everywhere(&unreadable.ports);
             for assigned in &unreadable.assigned {
                 in_use.devices.extend(pairs(&assigned.devices));
                 in_use.cores.extend(&assigned.cores);
@@ -73,13 +73,9 @@ impl InUse {
 
     fn add_alloc(&mut self, alloc: &AllocRecord) {
         if self.allocs.insert(alloc.id.clone()) {
-            self.add_ports(&alloc.ports);
+            self.ports.add_alloc(alloc);
             self.writers.add(&alloc.spec);
         }
-    }
-
-    fn add_ports(&mut self, ports: &[PortMapping]) {
-        self.ports.extend(ports.iter().map(|port| port.value));
     }
 }
 
@@ -152,9 +148,9 @@ fn assign_beside(
     first_serial: u64,
     on_absent: &mut dyn FnMut(TaskError) -> Result<(), TaskError>,
 ) -> Result<Vec<AllocRecord>, TaskError> {
-    let (settings, mut own_devices) = (&shared.host.client, BTreeSet::new());
+    let mut own_devices = BTreeSet::new();
     check_task_count(in_use.tasks + specs.iter().map(|it| it.group.tasks.len()).sum::<usize>())?;
-    let address = std::cell::LazyCell::new(|| NodeAddress::find(settings));
+    let mut networks = ports::HostNetworks::new(shared);
     let (device_groups, mut records) = (node.devices(), Vec::new());
     for (spec, serial) in specs.into_iter().zip(first_serial..) {
         check_not_doubled(shared, &spec)?;
@@ -162,14 +158,9 @@ fn assign_beside(
         let group = record.spec.group.clone();
         record.volume_ids = volumes::assign(shared, &record.spec, &in_use.writers)
             .map_err(|why| Shortage::Volume.because(format!("group {:?}: {why}", group.name)))?;
-        let wanted = Vec::from_iter(group.all_ports().cloned());
-        if !wanted.is_empty() {
-            let assigned = address.as_ref().map_err(String::clone).and_then(|address| {
-                ports::assign(&wanted, address, settings.dynamic_ports(), &mut in_use.ports)
-            });
-            record.ports = assigned
-                .map_err(|why| Shortage::Port.because(format!("group {:?}: {why}", group.name)))?;
-        }
+        record.ports = networks
+            .assign(&group, &mut in_use.ports)
+            .map_err(|why| Shortage::Port.because(format!("group {:?}: {why}", group.name)))?;
         for (task, assigned) in group.tasks.iter().zip(&mut record.assigned) {
             let lacks =
                 |what: Shortage| move |why| what.because(format!("task {:?}: {why}", task.name));

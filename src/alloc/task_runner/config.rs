@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::env::Sources;
-use super::interpolate::Filled;
+use super::interpolate::{self, Filled};
 use crate::alloc::hooks::{self, HookOutput};
 use crate::alloc::shared::Shared;
 use crate::alloc::snapshot::TaskSnapshot;
-use crate::model::{Capabilities, TaskConfig, TaskNetwork};
+use crate::model::{Capabilities, DnsConfig, TaskConfig, TaskNetwork};
 use crate::schema::{ConfigError, Spec, Variables};
 
 /// What a run's config is made from.
@@ -68,9 +68,23 @@ impl ConfigSources<'_> {
             node_name: variables.node["node.unique.name"].clone(),
             node_id: variables.node["node.unique.id"].clone(),
             network_isolation: self.from_hooks.alloc.isolation.clone(),
+            dns: self.dns(&variables).map_err(|why| task.config.refused(format!("dns: {why}")))?,
             env: variables.env,
             ..TaskConfig::default()
         })
+    }
+
+    /// The group's `dns`, or else what its network's plugins have named.
+    fn dns(&self, Variables { env, node }: &Variables) -> Result<Option<DnsConfig>, String> {
+        let Some(dns) = &self.task.alloc.spec.group.network.dns else {
+            let network = self.shared.alloc(&self.task.alloc.id).and_then(|alloc| alloc.network());
+            return Ok(network.and_then(|network| network.dns.clone()));
+        };
+        let fill = |texts: &[String]| -> Result<Vec<_>, _> {
+            texts.iter().map(|text| interpolate::fill(text, env, node)).collect()
+        };
+        let (servers, searches) = (fill(&dns.servers)?, fill(&dns.searches)?);
+        Ok(Some(DnsConfig { servers, searches, options: fill(&dns.options)? }))
     }
 
     /// Whether the task names something that a plugin may be yet to report.

@@ -46,7 +46,10 @@ pub(super) fn create(
         cancel: &Cancel::never(),
     };
     shared.remember_network(alloc_id);
-    shared.images.obtain(request, &Cancel::never())?;
+    shared.images.obtain(request, &Cancel::never()).map_err(|error| {
+        let fix = "set the plugin's infra_image to an image that is here, and whose command sleeps";
+        PluginError::new(error.kind(), format!("{}: {fix}", error.message())).caused_by(error)
+    })?;
     let (container, created) =
         launch.run(shared).inspect_err(|_| shared.images.release(alloc_id))?;
     let labels = [(SANDBOX_KEY, container.id), (SANDBOX_HOSTNAME_KEY, hostname.into())];

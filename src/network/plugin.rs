@@ -1,0 +1,76 @@
+//! Finds and runs one CNI plugin.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::model::{ClientSettings, shorten};
+use crate::plugin::{Cancel, PluginError};
+use crate::sys::files::is_executable;
+use crate::tool::{Call, Output, Tool};
+
+/// The code with which a plugin asks to be run again later.
+const TRY_AGAIN_LATER: u64 = 11;
+const MAX_OUTPUT: usize = 1 << 20;
+
+/// Directories, with colons between them.
+pub(super) fn search_path(settings: &ClientSettings) -> &str {
+    settings.cni_path.as_deref().unwrap_or("/opt/cni/bin:/usr/libexec/cni")
+}
+
+pub(super) fn find(name: &str, search_path: &str) -> Option<Tool> {
+    let dirs = search_path.split(':').filter(|dir| !dir.is_empty() && !name.contains('/'));
+    let found = dirs.map(|dir| Path::new(dir).join(name)).find(|path| is_executable(path))?;
+    Some(Tool::at(&found))
+}
+
+/// The `CNI_*` variables of one run.
+pub(super) struct Request<'a> {
+    pub(super) command: &'a str,
+    pub(super) container_id: &'a str,
+    pub(super) namespace: &'a str,
+    pub(super) args: &'a str,
+    pub(super) search_path: &'a str,
+}
+
+impl Request<'_> {
+    /// Returns what the plugin has printed.
+    pub(super) fn send(
+        &self,
+        name: &str,
+        config: &Value,
+        cancel: &Cancel,
+    ) -> Result<String, PluginError> {
+        let what = &format!("{} of the CNI plugin {name:?}", self.command);
+        let tool = find(name, self.search_path).ok_or_else(|| {
+            let path = self.search_path;
+            PluginError::other(format!("the CNI plugin {name:?} is not in {path:?}: put it back"))
+        })?;
+        let prepare = &|command: &mut Command| {
+            command.envs([
+                ("CNI_COMMAND", self.command),
+                ("CNI_CONTAINERID", self.container_id),
+                ("CNI_NETNS", self.namespace),
+                ("CNI_IFNAME", "eth0"),
+                ("CNI_ARGS", self.args),
+                ("CNI_PATH", self.search_path),
+            ]);
+        };
+        let (stdin, cancel) = (&config.to_string().into_bytes(), cancel.clone());
+        let call = Call { stdin, cancel, prepare, max_output: MAX_OUTPUT, ..Call::new(what) };
+        let Output { status, stdout, stderr } = tool.output(&[""; 0], &call)?;
+        if status.success() {
+            return Ok(stdout);
+        }
+        let reply: Value = serde_json::from_str(&stdout).unwrap_or_default();
+        let parts = ["msg", "details"].into_iter().filter_map(|key| reply[key].as_str());
+        let cause = match parts.collect::<Vec<_>>().join(": ") {
+            said if said.is_empty() => format!("{status}: {stdout} {stderr}"),
+            said => said,
+        };
+        let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+        let error = PluginError::other(format!("{what} failed: {}", shorten(&cause, 1000)));
+        Err(if reply["code"] == TRY_AGAIN_LATER { error.recoverable() } else { error })
+    }
+}
