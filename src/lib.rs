@@ -70,6 +70,8 @@ pub mod builtin;
 pub mod check;
 #[cfg(feature = "host")]
 pub mod config;
+#[cfg(feature = "jobs")]
+mod consul;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod control;
@@ -101,6 +103,8 @@ mod plugin_manager;
 #[allow(dead_code, unused_imports)]
 mod rpc;
 pub mod schema;
+#[cfg(feature = "jobs")]
+mod services;
 #[cfg(feature = "host")]
 pub mod store;
 mod sys;
@@ -119,6 +123,8 @@ pub mod variables;
 pub mod view;
 #[cfg(feature = "tasks")]
 mod volumes;
+#[cfg(feature = "jobs")]
+mod watch;
 mod wire;
 
 /// The channels in this API, at the version that it uses.

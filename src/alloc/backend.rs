@@ -5,11 +5,35 @@ use std::time::SystemTime;
 use crossbeam_channel::Receiver;
 
 use super::record::AllocRecord;
+use crate::model::{CheckResult, ServiceRegistration};
+use crate::plugin::Cancel;
 use crate::variables::{Identity, Variable, VariableMetadata};
+use crate::watch::Subscriber;
 
 pub(crate) trait Backend: Send + Sync {
     /// The variables, as one task may see them.
     fn variables(&self, task: Identity) -> Box<dyn VariableReader>;
+
+    /// Replaces all that a workload, `ALLOCATION/TASK` or `ALLOCATION/group-NAME`, has registered. It
+    /// must not block. The token is cancelled once the catalog has been told, or could not be.
+    fn set_services(&self, workload: &str, services: Vec<ServiceRegistration>) -> Cancel;
+
+    /// Takes the new status of the check at `index` in a service, if its catalog keeps any.
+    fn note_check(&self, _service_id: &str, _index: usize, _result: &CheckResult) {}
+
+    /// The copies of a service in the task's namespace, unless there is no answer yet. With no name
+    /// it is those of all services, of which only the names and the tags are read.
+    fn read_services(
+        &self,
+        task: &Identity,
+        name: Option<&str>,
+        subscriber: &mut Subscriber,
+    ) -> Result<Option<Vec<ServiceRegistration>>, ReadError>;
+
+    /// Whether its catalog takes Consul's services, and answers for Consul, on a node that has none.
+    fn stands_in_for_consul(&self) -> bool {
+        false
+    }
 
     /// A token that is valid now, for the workload's identity of that name. There is none without a
     /// cluster, or if the job has no such identity. It makes at most one call to a server.

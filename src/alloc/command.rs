@@ -47,6 +47,8 @@ pub(crate) struct RestartRequest {
     /// Whether to go through the whole lifecycle again.
     pub(crate) all_tasks: bool,
     pub(crate) skip_delay: bool,
+    /// Why the running tasks count as failed, so that their restart policies apply.
+    pub(crate) failure: Option<String>,
 }
 
 /// A change to a task, which holds for its later runs too. `None` leaves a setting as it is.

@@ -16,6 +16,8 @@ pub(super) struct Requests {
     pub(super) halt: Option<Halt>,
     /// Why a hook has asked for that halt. A stop that a hook asks for is the task's failure.
     pub(super) reason: Option<(Halt, String)>,
+    /// Whether that reason makes a restart count as a failure, so that the restart policy applies.
+    pub(super) is_failure: bool,
     pub(super) skip_delay: bool,
     /// Whether a start or a graceful stop is not to be waited for.
     pub(super) force: bool,
@@ -35,6 +37,12 @@ impl Requests {
             self.halt = Some(halt);
             self.reason = Some((halt, reason));
         }
+    }
+
+    /// Ends the run as a failure, unless it is being ended already.
+    pub(super) fn fail_because(&mut self, reason: String) {
+        self.is_failure |= self.halt.is_none();
+        self.halt_because(Halt::Restart, reason);
     }
 
     /// Whether the task is not to be started now.

@@ -40,12 +40,16 @@ mod resources;
 mod restart;
 mod runner;
 mod scope;
+#[cfg(feature = "jobs")]
+mod service_state;
 mod shared;
 mod single_run;
 mod snapshot;
 mod task_runner;
 mod validate;
 mod view;
+#[cfg_attr(not(feature = "jobs"), path = "workloads_absent.rs")]
+mod workloads;
 mod writer;
 
 pub(crate) use assignment::ClusterAlloc;

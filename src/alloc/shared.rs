@@ -45,6 +45,9 @@ pub(crate) struct HostParts {
     pub(crate) backend: Arc<dyn super::backend::Backend>,
     #[cfg(feature = "cluster")]
     pub(crate) cluster: Option<Arc<super::cluster_link::ClusterLink>>,
+    /// There is one if the agent file has a `consul` block.
+    #[cfg(feature = "jobs")]
+    pub(crate) consul: Option<Arc<crate::consul::Consul>>,
     /// Encrypts the handles that hold the values of variables.
     #[cfg(feature = "jobs")]
     pub(crate) key: Arc<crate::variables::KeyFile>,
@@ -104,6 +107,8 @@ pub(crate) struct Shared {
     pub(crate) followers: Mutex<BTreeMap<String, Sender<OutputReceiver>>>,
     pub(super) log_errors: LogErrorListener,
     pub(crate) devices: DevicePool,
+    #[cfg(feature = "jobs")]
+    pub(super) checker: crate::services::Checker,
     /// Held from the choice of a dynamic user until the task's record shows it.
     pub(super) choosing_user: Mutex<()>,
     /// Held while tasks' cpusets are changed.
@@ -134,6 +139,8 @@ impl Shared {
             followers: Mutex::default(),
             log_errors: LogErrorListener::default(),
             devices: DevicePool::default(),
+            #[cfg(feature = "jobs")]
+            checker: Default::default(),
             choosing_user: Mutex::default(),
             changing_cpusets: Mutex::default(),
         })

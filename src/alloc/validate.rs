@@ -174,6 +174,7 @@ pub(crate) fn check_node(shared: &Shared, job: &Job, waits: bool) -> Result<Node
         node = feed.preview(timeout, |_| false);
         check(&node).map_err(|why| Shortage::Constraint.because(why))?;
     }
+    super::workloads::check_node(shared, job)?;
     Ok(node)
 }
 

@@ -77,6 +77,8 @@ pub(crate) struct AllocView {
     pub(crate) lease: Arc<()>,
     /// Held while one of its tasks makes, moves or opens up its directories.
     pub(super) changing_dirs: Mutex<()>,
+    #[cfg(feature = "jobs")]
+    pub(super) services: Mutex<super::service_state::ServiceState>,
     pub(super) hooks: HookState,
 }
 
@@ -104,6 +106,8 @@ impl AllocView {
             all_changes,
             lease: Arc::default(),
             changing_dirs: Mutex::default(),
+            #[cfg(feature = "jobs")]
+            services: Mutex::default(),
             hooks: HookState::default(),
         };
         (Arc::new(view), receiver)

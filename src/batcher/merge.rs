@@ -20,6 +20,9 @@ type Details = BTreeMap<&'static str, String>;
 
 pub(super) struct Merger {
     machine: Arc<BTreeMap<String, String>>,
+    /// The names that each source has added to `machine`.
+    #[cfg(feature = "jobs")]
+    added: BTreeMap<&'static str, Vec<String>>,
     entries: EntryMap<Entry>,
     events: Events,
 }
@@ -27,7 +30,13 @@ pub(super) struct Merger {
 impl Merger {
     pub(super) fn new(machine: BTreeMap<String, String>, events_kept: usize) -> Self {
         let events = Events { limit: events_kept, ..Events::default() };
-        Self { machine: Arc::new(machine), entries: EntryMap::default(), events }
+        Self {
+            machine: Arc::new(machine),
+            #[cfg(feature = "jobs")]
+            added: BTreeMap::new(),
+            entries: EntryMap::default(),
+            events,
+        }
     }
 
     /// From now on the devices in a plugin's first report are additions to a published node.
@@ -54,6 +63,15 @@ impl Merger {
     pub(super) fn apply(&mut self, EntryId(entry_id): EntryId, change: Change) -> bool {
         let old = self.entries.get(entry_id);
         let new = match (change, old) {
+            #[cfg(feature = "jobs")]
+            (Change::Attributes(source, attributes), _) => {
+                let before = self.machine.clone();
+                let earlier = self.added.insert(source, attributes.keys().cloned().collect());
+                let machine = Arc::make_mut(&mut self.machine);
+                earlier.iter().flatten().for_each(|name| _ = machine.remove(name));
+                machine.extend(attributes);
+                return self.machine != before;
+            }
             (Change::Remove, None) => return false,
             (Change::Remove, Some(old)) => {
                 self.events.compare_presence(old, &[]);

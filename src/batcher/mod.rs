@@ -35,6 +35,12 @@ const CAPACITY: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EntryId(pub(crate) u64);
 
+impl EntryId {
+    /// For a change that belongs to no plugin.
+    #[cfg(feature = "jobs")]
+    pub(crate) const NONE: Self = Self(u64::MAX);
+}
+
 /// Changes to one entry, which are published together.
 pub(crate) type Message = (EntryId, Vec<Change>);
 
@@ -50,6 +56,10 @@ pub(crate) enum Change {
     Fault(String),
     /// The plugin leaves the node.
     Remove,
+    /// The attributes of a server that the node uses, such as Consul, in place of that source's last.
+    /// They belong to no entry.
+    #[cfg(feature = "jobs")]
+    Attributes(&'static str, BTreeMap<String, String>),
 }
 
 impl Change {

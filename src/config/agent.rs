@@ -11,7 +11,7 @@ use super::options::{self, DriverOptions};
 use super::section::{Section, replace};
 use super::source::{self, FileLimits};
 use super::telemetry::Telemetry;
-use super::{client, hcl1, json, keys, tls, variables};
+use super::{client, consul, hcl1, json, keys, tls, variables};
 use crate::model::{ClientSettings, TlsConfig};
 use crate::schema::tree::{Entry, Place, Source};
 use crate::schema::{Config, ConfigError};
@@ -136,6 +136,9 @@ impl AgentConfig {
         tls::add(&mut self.tls, top, &mut self.warnings)?;
         for client in top.blocks("client")? {
             self.add_client(client)?;
+        }
+        for block in top.blocks("consul")? {
+            consul::add(&mut self.client.consul, block, &mut self.warnings)?;
         }
         for block in top.blocks("variables")? {
             self.client.merge(variables::variables(block)?);

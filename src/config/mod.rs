@@ -4,6 +4,7 @@ mod agent;
 mod apply;
 mod artifact;
 mod client;
+mod consul;
 pub(crate) mod csi;
 mod cursor;
 mod hcl1;

@@ -8,17 +8,18 @@ use super::section::Section;
 use crate::model::ClientSettings;
 use crate::schema::value::Value;
 
-/// They tune queries to Consul, Vault and Nomad servers, and hostler makes none.
-const FOR_SERVERS: [&str; 6] = [
-    "block_query_wait",
-    "consul_retry",
-    "max_stale",
-    "nomad_retry",
+/// They tune queries to Consul, Vault and Nomad servers. hostler's read from the leader, and are tried
+/// again without end.
+const FOR_SERVERS: [&str; 5] =
+    ["block_query_wait", "consul_retry", "max_stale", "nomad_retry", "vault_retry"];
+const FOR_TEMPLATES: [&str; 6] = [
+    "disable_file_sandbox",
+    "function_blacklist",
+    "function_denylist",
     "use_client_consul_token",
-    "vault_retry",
+    "wait",
+    "wait_bounds",
 ];
-const FOR_TEMPLATES: [&str; 5] =
-    ["disable_file_sandbox", "function_blacklist", "function_denylist", "wait", "wait_bounds"];
 
 /// What one `client { template { } }` sets.
 pub(super) fn template(block: Section<'_>) -> Parsed<ClientSettings> {
@@ -28,6 +29,7 @@ pub(super) fn template(block: Section<'_>) -> Parsed<ClientSettings> {
     Ok(ClientSettings {
         function_denylist: block.texts("function_denylist")?.or(block.texts("function_blacklist")?),
         disable_file_sandbox: block.get("disable_file_sandbox", Value::to_bool)?,
+        use_client_consul_token: block.get("use_client_consul_token", Value::to_bool)?,
         template_wait_min,
         template_wait_max,
         template_bound_min,

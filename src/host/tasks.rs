@@ -10,7 +10,14 @@ use crate::local::LocalJobs;
 use crate::schema::ConfigError;
 use crate::task::{Jobs, TaskError, Tasks, Volumes};
 #[cfg(feature = "jobs")]
-use crate::{local::LocalBackend, variables::Variables};
+use crate::{
+    batcher::{Change, EntryId},
+    consul::Consul,
+    local::LocalBackend,
+    services::Catalog,
+    task::Services,
+    variables::Variables,
+};
 
 /// Empty until the host has started.
 #[derive(Default)]
@@ -18,6 +25,10 @@ pub(super) struct Runner {
     pub(super) jobs: OnceLock<Arc<LocalJobs>>,
     #[cfg(feature = "jobs")]
     variables: OnceLock<Variables>,
+    #[cfg(feature = "jobs")]
+    catalog: Arc<Catalog>,
+    #[cfg(feature = "jobs")]
+    consul: OnceLock<Arc<Consul>>,
     #[cfg(feature = "cluster")]
     membership: OnceLock<Arc<dyn Membership>>,
 }
@@ -39,6 +50,12 @@ impl Host {
     #[expect(clippy::expect_used, reason = "`Host::start` sets it")]
     pub fn variables(&self) -> Variables {
         self.tasks.variables.get().expect("only a host that has started is handed out").clone()
+    }
+
+    /// The local catalog of services, in the namespace `default`.
+    #[cfg(feature = "jobs")]
+    pub fn services(&self) -> Services {
+        Services { catalog: self.tasks.catalog.clone(), namespace: "default".into() }
     }
 
     /// The host volumes that were created on it, or on a host before it.
@@ -75,9 +92,15 @@ impl Host {
             #[cfg(feature = "jobs")]
             key: variables.key(),
             #[cfg(feature = "jobs")]
-            backend: Arc::new(LocalBackend { variables, settings: builder.client.clone().into() }),
+            backend: Arc::new(LocalBackend {
+                variables,
+                catalog: self.tasks.catalog.clone(),
+                settings: builder.client.clone().into(),
+            }),
             #[cfg(feature = "cluster")]
             cluster: self.membership().map(|membership| membership.link()),
+            #[cfg(feature = "jobs")]
+            consul: self.start_consul(builder)?,
             store: self.loader.store.clone(),
             durable: self.loader.durable,
             context: self.loader.context.clone(),
@@ -104,6 +127,23 @@ impl Host {
         self.tasks.membership.get()
     }
 
+    #[cfg(feature = "jobs")]
+    fn start_consul(&self, builder: &HostBuilder) -> Result<Option<Arc<Consul>>, HostError> {
+        let Some(settings) = &builder.client.consul else { return Ok(None) };
+        let (inbox, is_wanted) =
+            (self.batcher.inbox.clone(), builder.client.runs_fingerprinter("consul"));
+        let on_attributes = Box::new(move |attributes: &std::collections::BTreeMap<_, _>| {
+            if is_wanted {
+                let _ = inbox
+                    .send((EntryId::NONE, vec![Change::Attributes("consul", attributes.clone())]));
+            }
+        });
+        let started = Consul::start(settings, self.loader.store.clone(), on_attributes);
+        let consul = started
+            .map_err(|why| HostError::Setting(ConfigError::new(format!("consul: {why}"))))?;
+        Ok(Some(self.tasks.consul.get_or_init(|| Arc::new(consul)).clone()))
+    }
+
     #[cfg(feature = "csi")]
     fn csi_for_tasks(&self) -> Box<RegisterCsi> {
         let csi = self.csi();
@@ -128,6 +168,8 @@ impl Host {
         self.tasks.jobs.get().inspect(|tasks| tasks.end());
         #[cfg(feature = "cluster")]
         self.membership().inspect(|membership| membership.end());
+        #[cfg(feature = "jobs")]
+        self.tasks.consul.get().inspect(|consul| consul.close());
         #[cfg(feature = "jobs")]
         self.tasks.variables.get().inspect(|variables| variables.close());
     }

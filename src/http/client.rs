@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::io;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::http::header::{ACCEPT, AUTHORIZATION, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
@@ -12,15 +11,15 @@ use ureq::unversioned::transport::{ConnectProxyConnector, Connector, RustlsConne
 use ureq::{Agent, Body, Proxy};
 
 use super::connector::{AbsoluteTarget, Tcp};
-use super::proxy;
 use super::socket::WaitLimits;
 use super::url::{Login, Url, encode};
+use super::{proxy, tls};
 
 const MAX_REDIRECTS: usize = 10;
 
 /// A request's own headers. Their values may be credentials.
 #[derive(Clone, Default)]
-pub(crate) struct Headers(HeaderMap);
+pub(crate) struct Headers(pub(super) HeaderMap);
 
 impl Headers {
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -154,16 +153,10 @@ impl Client {
 
     fn tls(&self) -> TlsConfig {
         let roots = self.roots.get_or_init(|| {
-            let found = rustls_native_certs::load_native_certs();
-            for error in &found.errors {
-                log::warn!("some of the system's root certificates cannot be read: {error}");
-            }
-            found.certs.iter().map(|it| Certificate::from_der(it).to_owned()).into()
+            tls::system_roots().iter().map(|it| Certificate::from_der(it).to_owned()).into()
         });
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, which needs aws-lc")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider)
+            .unversioned_rustls_crypto_provider(tls::provider())
             .root_certs(roots.clone())
             .disable_verification(!self.checks_certificates)
             .build()

@@ -32,6 +32,11 @@ impl Resolver for Tcp {
         let parts = uri.scheme().zip(uri.authority());
         let name = parts.and_then(|(scheme, host)| DefaultResolver::host_and_port(scheme, host));
         let name = name.ok_or(ureq::Error::HostNotFound)?;
+        let mut addresses = self.empty();
+        if let Ok(address) = name.parse() {
+            addresses.push(address);
+            return Ok(addresses);
+        }
         let (sender, answer) = bounded(1);
         // The C library's resolver cannot be interrupted. It ends at its own timeout.
         Thread::spawn("hostler-resolve", move || drop(sender.send(name.to_socket_addrs())))?;
@@ -42,7 +47,6 @@ impl Resolver for Tcp {
                 Err(io::ErrorKind::TimedOut.into())
             }
         };
-        let mut addresses = self.empty();
         // ureq has room for 16.
         for address in found.doing(format_args!("resolve {}", uri.host().unwrap_or("")))?.take(16) {
             addresses.push(address);

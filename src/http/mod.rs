@@ -1,6 +1,8 @@
 //! Blocking HTTP whose every wait can be cancelled. It never knows what a request is for.
 
 #[cfg(feature = "jobs")]
+mod api;
+#[cfg(feature = "jobs")]
 mod client;
 #[cfg(feature = "jobs")]
 mod connector;
@@ -8,13 +10,17 @@ mod connector;
 mod proxy;
 mod socket;
 #[cfg(feature = "jobs")]
+mod tls;
+#[cfg(feature = "jobs")]
 mod url;
 
 pub(crate) use socket::{Socket, WaitLimits};
 #[cfg(feature = "jobs")]
 pub(crate) use {
+    api::{Api, ApiSettings},
     client::{Client, Headers},
     proxy::PROXY_VARIABLES,
+    tls::tls_client,
     url::{Login, Url, decode, encode},
 };
 

@@ -109,7 +109,7 @@ impl Url {
         self.port.map_or(self.host.clone(), |port| format!("{}:{port}", self.host))
     }
 
-    pub(super) fn http_port(&self) -> u16 {
+    pub(crate) fn http_port(&self) -> u16 {
         self.port.unwrap_or(if self.scheme == "https" { 443 } else { 80 })
     }
 

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use crossbeam_channel::Receiver;
 
 use crate::alloc::{Backend, ReadError, VariableReader};
-use crate::model::ClientSettings;
+use crate::model::{CheckResult, ClientSettings, ServiceRegistration};
+use crate::plugin::Cancel;
+use crate::services::Catalog;
 use crate::variables::{Identity, Variable, VariableError, VariableMetadata, Variables, Watch};
+use crate::watch::Subscriber;
 
 pub(crate) struct LocalBackend {
     pub(crate) variables: Variables,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) settings: Arc<ClientSettings>,
 }
 
@@ -17,6 +21,30 @@ impl Backend for LocalBackend {
     fn variables(&self, task: Identity) -> Box<dyn VariableReader> {
         let (variables, settings) = (self.variables.clone(), self.settings.clone());
         Box::new(Reader { task, watch: variables.watch(), variables, settings })
+    }
+
+    fn set_services(&self, workload: &str, services: Vec<ServiceRegistration>) -> Cancel {
+        self.catalog.set(workload, services);
+        let (_done, token) = Cancel::new();
+        token
+    }
+
+    fn note_check(&self, service_id: &str, index: usize, result: &CheckResult) {
+        self.catalog.note_check(service_id, index, result);
+    }
+
+    fn read_services(
+        &self,
+        task: &Identity,
+        name: Option<&str>,
+        subscriber: &mut Subscriber,
+    ) -> Result<Option<Vec<ServiceRegistration>>, ReadError> {
+        self.catalog.watch(name, subscriber);
+        Ok(Some(self.catalog.find(&task.namespace, name)))
+    }
+
+    fn stands_in_for_consul(&self) -> bool {
+        true
     }
 }
 

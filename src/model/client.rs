@@ -106,6 +106,10 @@ settings! {
         template_bound_min: Duration,
         template_bound_max: Duration,
         variables_key_file: PathBuf,
+
+        consul: super::consul::ConsulSettings,
+        /// Whether a template with no token of its own reads Consul with the agent file's.
+        use_client_consul_token: bool,
     }
     by_key {
         meta: String => String,

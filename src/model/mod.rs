@@ -8,6 +8,8 @@ mod cidr;
 #[cfg(feature = "host")]
 mod client;
 #[cfg(feature = "host")]
+mod consul;
+#[cfg(feature = "host")]
 mod counters;
 #[cfg(feature = "host")]
 mod csi;
@@ -26,6 +28,8 @@ mod machine;
 mod node;
 mod plugin;
 mod process;
+#[cfg(feature = "tasks")]
+mod service;
 mod stats;
 mod text;
 mod time;
@@ -53,6 +57,8 @@ pub use node::Node;
 pub(crate) use node::{Entry, Reported};
 pub use plugin::{PluginInfo, PluginKind};
 pub(crate) use process::ProcessId;
+#[cfg(feature = "tasks")]
+pub use service::{CheckResult, CheckStatus, ServiceRegistration};
 pub use stats::{DeviceGroupStats, DeviceStats, Stat, StatObject, StatValue};
 #[cfg(feature = "host")]
 pub(crate) use text::check_name;
@@ -65,6 +71,7 @@ pub use tls::TlsConfig;
 pub(crate) use {
     cidr::Cidr,
     client::{ClientSettings, HostNetwork, StaticVolume},
+    consul::ConsulSettings,
     event::DeviceHealthChange,
     id_set::IdSet,
 };

@@ -78,6 +78,7 @@ impl HostedAlloc {
             tasks,
             all_tasks: options.all_tasks,
             skip_delay: options.no_shutdown_delay,
+            failure: None,
         };
         if request.all_tasks && !request.tasks.is_empty() {
             return Some(Err(TaskError::Refused(
@@ -183,6 +184,7 @@ pub(super) fn info(view: &AllocView) -> AllocInfo {
         dir: record.dir.clone(),
         ports: started_last.map(|index| view.snapshot(index).ports()).unwrap_or_default(),
         tasks,
+        checks: view.check_results(),
         created_at: record.created_at,
         finished_at: record.finished_at,
     }

@@ -35,6 +35,8 @@ mod launch;
 mod log_updates;
 mod logs;
 mod rollouts;
+#[cfg(feature = "jobs")]
+mod services;
 mod status;
 mod subscribe;
 mod tail;
@@ -51,6 +53,8 @@ pub use jobs::Jobs;
 pub(crate) use log_updates::LogFiles;
 pub use log_updates::LogUpdate;
 pub use logs::{LogStream, Logs};
+#[cfg(feature = "jobs")]
+pub use services::Services;
 pub use status::*;
 pub use subscribe::{JobChanges, StatusUpdate};
 pub use tail::Tail;
@@ -60,4 +64,5 @@ pub use volumes::{VolumeInfo, Volumes};
 pub use crate::alloc::{Event, EventKind, Lease, Shortage, TaskChange, TaskError, TaskMessage};
 pub use crate::job::*;
 pub use crate::local::DeploymentPhase;
+pub use crate::model::{CheckResult, CheckStatus, ServiceRegistration};
 pub use crate::volumes::VolumeSpec;

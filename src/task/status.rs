@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::TaskInfo;
 use super::deployment::Deployment;
 use crate::job::{FieldChange, Job, JobId, JobKind};
-use crate::model::PortMapping;
+use crate::model::{CheckResult, PortMapping};
 
 /// A job as it is at one moment.
 #[derive(Clone, Debug)]
@@ -217,6 +217,8 @@ pub struct AllocInfo {
     pub ports: Vec<PortMapping>,
     /// Its tasks, in the order written.
     pub tasks: Vec<TaskInfo>,
+    /// The checks of the services that it has registered now.
+    pub checks: Vec<CheckResult>,
     /// When it was placed.
     pub created_at: SystemTime,
     /// When it finished.

@@ -13,6 +13,7 @@ mod function;
 mod library;
 mod limits;
 mod print;
+mod request;
 mod sources;
 mod strings;
 mod syntax;
@@ -21,11 +22,13 @@ mod tests;
 mod time;
 mod value;
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 pub(crate) use self::error::TemplateError;
 use self::function::Context;
 pub(crate) use self::limits::MAX_TEMPLATE_BYTES;
+pub(crate) use self::request::{ConsulResource, Request};
 use self::sources::NoSources;
 pub(crate) use self::sources::{Dependency, FileWrite, Sources, Variable, VariableMetadata};
 use self::syntax::tree::Tree;
@@ -49,6 +52,8 @@ pub(crate) struct Options {
 pub(crate) struct Template {
     tree: Tree,
     error_on_missing_key: bool,
+    /// The first function that it names and that only Consul can answer.
+    pub(crate) consul_function: Option<String>,
 }
 
 /// The result of one render.
@@ -74,9 +79,19 @@ impl Template {
     /// Finds errors of syntax, and functions that are unknown or not supported.
     pub(crate) fn parse(text: &[u8], options: &Options) -> Result<Self, TemplateError> {
         let delimiters = [&*options.left_delimiter, &*options.right_delimiter];
-        let find = |name: &str| library::find(name, &options.function_denylist);
+        let consul_function = OnceCell::new();
+        let find = |name: &str| {
+            if library::needs_consul(name) {
+                consul_function.get_or_init(|| name.to_owned());
+            }
+            library::find(name, &options.function_denylist)
+        };
         let tree = syntax::parser::parse(text, delimiters, &find)?;
-        Ok(Self { tree, error_on_missing_key: options.error_on_missing_key })
+        Ok(Self {
+            tree,
+            error_on_missing_key: options.error_on_missing_key,
+            consul_function: consul_function.into_inner(),
+        })
     }
 
     /// Runs the template. The thread needs 2 MiB of stack.

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::request::Request;
 
 /// The outside, as one task may see it. A namespace of `None` is the job's.
 ///
@@ -23,6 +26,11 @@ pub(crate) trait Sources {
         namespace: Option<&str>,
         prefix: &str,
     ) -> Result<Vec<VariableMetadata>, String>;
+
+    /// A server's latest answer, or `None` to wait for one.
+    fn query(&mut self, _request: &Request) -> Result<Option<Arc<serde_json::Value>>, String> {
+        Ok(None)
+    }
 
     /// Does the work of `writeToFile`.
     fn write_file(&mut self, request: &FileWrite<'_>) -> Result<(), String>;
@@ -45,6 +53,8 @@ pub(crate) enum Dependency {
         namespace: Option<String>,
         prefix: String,
     },
+    /// A question to a server, as an event names it: `kv.block(a/b)`.
+    Query(String),
 }
 
 impl Dependency {
@@ -53,6 +63,9 @@ impl Dependency {
         let text = String::from("[redacted]");
         match self {
             Self::File(_) => Self::File(text.into()),
+            Self::Query(label) => {
+                Self::Query(format!("{}({text})", label.split('(').next().unwrap_or_default()))
+            }
             Self::Variable { .. } => Self::Variable { namespace: None, path: text },
             Self::VariableList { .. } => Self::VariableList { namespace: None, prefix: text },
         }
@@ -66,6 +79,7 @@ impl fmt::Display for Dependency {
             Self::File(path) => {
                 return write!(f, "file({})", path.to_string_lossy().escape_debug());
             }
+            Self::Query(label) => return write!(f, "{}", label.escape_debug()),
             Self::Variable { namespace, path } => ("block", namespace, path),
             Self::VariableList { namespace, prefix } => ("list", namespace, prefix),
         };

@@ -194,6 +194,8 @@ pub struct AllocView {
     pub desired_status: String,
     pub client_status: String,
     pub task_states: BTreeMap<String, TaskStateView>,
+    #[serde(default)]
+    pub checks: Vec<super::service::CheckJson>,
     pub allocated_resources: AllocatedView,
     #[serde(rename = "DeploymentID", default)]
     pub deployment_id: String,
@@ -296,6 +298,7 @@ impl From<AllocInfo> for AllocView {
             host_ip: port.host_ip,
         });
         Self {
+            checks: alloc.checks.iter().map(Into::into).collect(),
             id: alloc.id,
             name: alloc.name,
             namespace: alloc.job.namespace,

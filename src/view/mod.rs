@@ -13,6 +13,8 @@ pub mod job;
 mod node;
 mod serialize;
 #[cfg(feature = "tasks")]
+pub mod service;
+#[cfg(feature = "tasks")]
 pub mod task;
 #[cfg(feature = "tasks")]
 mod time;
@@ -21,3 +23,5 @@ pub mod volume;
 
 pub use csi::{CsiNodeView, CsiView, TopologyView};
 pub use node::*;
+#[cfg(feature = "tasks")]
+pub use service::CheckJson;

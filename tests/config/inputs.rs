@@ -122,7 +122,7 @@ fn an_error_in_a_template_names_its_line_there_and_in_the_job_file() {
         ("<<-E\n  a\n  {{ envv \"A\" }}\n  b\n  E", 10, ["line 2: ", "\"envv\""]),
         ("<<E\n${\"a\\nb\"}\n{{ end }}\nE", 8, ["line 3: ", "end"]),
         ("\"a\\n{{ if }}\"", 8, ["line 2: ", "expected a value"]),
-        ("\"{{ key \\\"a\\\" }}\"", 8, ["line 1: ", "\"key\" is not supported"]),
+        ("\"{{ caLeaf \\\"a\\\" }}\"", 8, ["line 1: ", "\"caLeaf\" is not supported"]),
         (
             "\"{{ [[ nope ]]\"\nleft_delimiter = \"[[\"\nright_delimiter = \"]]\"",
             8,

@@ -1,6 +1,8 @@
 //! Services, checks, updates, networks, CSI volumes, Consul and Vault. These need root.
 #![cfg(all(feature = "cli", feature = "csi", feature = "jobs"))]
 
+mod catalog;
+mod consul;
 #[path = "../support/hosting.rs"]
 mod hosting;
 #[allow(dead_code)] // The suite `tasks` uses all of it.

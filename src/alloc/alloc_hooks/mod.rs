@@ -7,6 +7,8 @@
 mod chain;
 #[cfg(feature = "jobs")]
 mod network;
+#[cfg(feature = "jobs")]
+mod services;
 mod step;
 mod worker;
 
@@ -23,6 +25,8 @@ fn all() -> Vec<Box<dyn AllocHook>> {
     vec![
         #[cfg(feature = "jobs")]
         Box::new(network::Network::default()),
+        #[cfg(feature = "jobs")]
+        Box::new(services::Services),
     ]
 }
 

@@ -1,22 +1,25 @@
-//! The variables and files that a hook has read, and the wait for them to change.
+//! The variables, files and answers of servers that a hook has read, and the wait for them to change.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{at, never, select};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::check_cancel;
+use super::{check_cancel, queries};
 use crate::alloc::backend::{ReadError, VariableReader};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
 use crate::plugin::{Cancel, PluginError};
 use crate::sys::files::pinned;
+use crate::sys::thread::lock;
 use crate::sys::watcher::ready::Watch;
-use crate::template::Dependency;
+use crate::template::{ConsulResource, Dependency, Request};
 use crate::variables::{Identity, Variable, VariableMetadata};
+use crate::watch::Subscriber;
 
 /// The pause before a read or a write that has failed is made again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,13 +33,21 @@ pub(super) struct Inputs {
     scope: TaskScope,
     /// The job's.
     pub(super) namespace: String,
+    identity: Identity,
     variables: Box<dyn VariableReader>,
+    /// For all that catalogs and servers answer.
+    subscriber: Subscriber,
+    /// Whether the round has asked a catalog or a server, which can change even if no variable can.
+    has_queried: bool,
+    /// Set when a service of the task's own allocation is read.
+    pub(super) has_read_own_service: bool,
     /// An inotify instance, from the first file on.
     files: Option<Watch>,
     round_began: Instant,
     /// Whether the round has met something whose change nothing will announce.
     must_retry: bool,
     missing: BTreeSet<String>,
+    lacks_variable: bool,
     /// Why reads or writes of the round could not be made.
     problems: BTreeSet<String>,
     /// What the task's last event about waiting has said.
@@ -56,11 +67,16 @@ impl Inputs {
         Self {
             scope: scope.clone(),
             namespace: job.id.namespace.clone(),
-            variables: scope.shared.backend(&task.alloc).variables(identity),
+            variables: scope.shared.backend(&task.alloc).variables(identity.clone()),
+            identity,
+            subscriber: Subscriber::default(),
+            has_queried: false,
+            has_read_own_service: false,
             files: None,
             round_began: Instant::now(),
             must_retry: false,
             missing: BTreeSet::new(),
+            lacks_variable: false,
             problems: BTreeSet::new(),
             said: None,
         }
@@ -69,7 +85,10 @@ impl Inputs {
     pub(super) fn begin_round(&mut self) {
         self.round_began = Instant::now();
         self.variables.forget();
+        self.subscriber.begin_round();
+        self.has_queried = false;
         self.missing.clear();
+        self.lacks_variable = false;
         self.problems.clear();
         self.must_retry = false;
         if let Some(files) = &self.files {
@@ -106,6 +125,38 @@ impl Inputs {
         self.variables.list(namespace.unwrap_or(&self.namespace), prefix)
     }
 
+    /// A server's latest answer. A first answer is waited for briefly, so that it costs no event.
+    pub(super) fn query(
+        &mut self,
+        request: &Request,
+    ) -> Result<Option<Arc<serde_json::Value>>, ReadError> {
+        let (scope, task) = (&self.scope, &self.identity);
+        let own = lock(&scope.alloc.services).names.clone();
+        self.has_queried = true;
+        self.has_read_own_service |= match request {
+            Request::NomadServices(Some(name))
+            | Request::Consul(ConsulResource::Service(name), _) => own.contains(name),
+            Request::NomadServices(None)
+            | Request::Consul(ConsulResource::Services | ConsulResource::Node(_), _) => {
+                !own.is_empty()
+            }
+            _ => false,
+        };
+        self.subscriber.read_soon(|subscriber| match request {
+            Request::NomadServices(name) => {
+                queries::nomad_services(scope, task, name.as_deref(), subscriber)
+            }
+            Request::Consul(resource, parameters) => {
+                queries::consul(scope, task, resource, parameters, subscriber)
+            }
+        })
+    }
+
+    /// Ends the next wait at once.
+    pub(super) fn ask_for_another_round(&self) {
+        self.subscriber.wake();
+    }
+
     /// Watches a file for a change, a replacement or its removal. Call it before reading the file.
     pub(super) fn watch_file(&mut self, file: &File) {
         let mut add = || {
@@ -125,8 +176,10 @@ impl Inputs {
     pub(super) fn note_missing(&mut self, mut missing: Dependency) {
         match &mut missing {
             Dependency::File(_) => self.must_retry = true,
+            Dependency::Query(_) => {}
             Dependency::Variable { namespace, .. } | Dependency::VariableList { namespace, .. } => {
                 namespace.get_or_insert_with(|| self.namespace.clone());
+                self.lacks_variable = true;
             }
         }
         self.missing.insert(missing.to_string());
@@ -162,7 +215,9 @@ impl Inputs {
     /// Waits after a round that has not given the task all that it needs to start.
     pub(super) fn wait_for_missing(&mut self, cancel: &Cancel) -> Result<(), PluginError> {
         check_cancel(cancel)?;
-        if let Some(text) = self.describe().filter(|_| !self.variables.can_change()) {
+        let is_hopeless =
+            !self.variables.can_change() && (self.lacks_variable || !self.has_queried);
+        if let Some(text) = self.describe().filter(|_| is_hopeless) {
             return Err(PluginError::invalid(match self.problems.pop_first() {
                 Some(why) => why,
                 None => format!(
@@ -181,6 +236,7 @@ impl Inputs {
         let files = self.files.as_ref().map_or_else(never, |files| files.ready.clone());
         select! {
             recv(self.variables.changed()) -> _ => {}
+            recv(self.subscriber.woken) -> _ => {}
             recv(files) -> _ => {}
             recv(retry.map_or_else(never, at)) -> _ => {}
             recv(deadline.map_or_else(never, at)) -> _ => return false,

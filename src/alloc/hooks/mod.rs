@@ -9,6 +9,8 @@ mod artifacts;
 mod background;
 pub(super) mod cgroup;
 mod chroot;
+#[cfg(feature = "jobs")]
+mod consul;
 pub(super) mod csi;
 mod devices;
 pub(super) mod dirs;
@@ -20,6 +22,8 @@ mod inputs;
 pub(super) mod logs;
 mod paths;
 mod payload;
+#[cfg(feature = "jobs")]
+mod queries;
 #[cfg(feature = "jobs")]
 mod secrets;
 #[cfg(feature = "cluster")]
@@ -40,6 +44,8 @@ use std::time::Duration;
 pub(super) use background::Background;
 pub(super) use csi::CsiRegistration;
 pub(super) use sticky::source_of as sticky_source_of;
+#[cfg(feature = "jobs")]
+pub(super) use templates::change::wait_for_run;
 
 use self::paths::TaskPath;
 use self::task_env::TaskEnv;
@@ -146,6 +152,8 @@ impl Hooks {
             Box::new(volumes::Volumes),
             #[cfg(feature = "cluster")]
             Box::new(identity::Identities::default()),
+            #[cfg(feature = "jobs")]
+            Box::new(consul::ConsulToken),
             #[cfg(feature = "jobs")]
             Box::new(secrets::Secrets),
             Box::new(payload::Payload),

@@ -20,7 +20,7 @@ use super::record::{AllocSpec, StopRequest};
 use super::scope::TaskScope;
 use super::shared::{HostParts, Shared};
 use super::view::AllocView;
-use super::{TaskError, load, orphans, resources};
+use super::{TaskError, load, orphans, resources, workloads};
 use crate::job::JobId;
 use crate::model::{Node, TaskEvent};
 use crate::plugin_manager::TaskEventHandler;
@@ -69,6 +69,7 @@ impl Manager {
             shared.alloc(&id).inspect(|alloc| alloc.hooks.set_record(Some(record)));
         }
         hooks::cgroup::share_free_cores(&shared);
+        workloads::recover(&shared);
         let thread = Thread::spawn("hostler-allocs", move || state.run(&receiver));
         let thread = thread.inspect_err(|_| shared.writer.close()).map_err(TaskError::Thread)?;
         Ok(Self { shared, commands, thread: Mutex::new(Some(thread)) })
@@ -191,6 +192,7 @@ impl Manager {
         if !shared.host.durable {
             self.remove_everything();
         }
+        workloads::stop_checks(shared);
         shared.log_errors.stop();
     }
 

@@ -118,11 +118,12 @@ impl AllocRunner {
             let why = "a task of this one-off run has finished for good: run the job again";
             return Err(TaskError::Refused(why.into()));
         }
+        let group = &record.spec.group;
         let is_delayed = request.tasks.is_empty()
             && !request.all_tasks
-            && !skip_delay
-            && !record.spec.group.shutdown_delay.is_zero();
+            && (!skip_delay && !group.shutdown_delay.is_zero() || !group.services.is_empty());
         if request.tasks.is_empty() {
+            self.restart_request = request.clone();
             let since = self.delayed_restart.unwrap_or_else(Instant::now);
             self.delayed_restart = is_delayed.then_some(since);
         }
@@ -140,7 +141,7 @@ impl AllocRunner {
                     );
                 }
             } else if !is_delayed && self.threads[index].is_some() {
-                self.halt_task(index, Halt::Restart, StopRequest::default());
+                self.halt_task(index, Halt::Restart, StopRequest { skip_delay, force: false });
             }
         }
         if request.all_tasks {
@@ -152,12 +153,28 @@ impl AllocRunner {
     /// Carries out a delayed restart if its time has come. Otherwise returns what is left of it.
     pub(super) fn restart_when_due(&mut self) -> Option<Duration> {
         let since = self.delayed_restart.filter(|_| self.halting.is_none())?;
+        let RestartRequest { skip_delay, ref failure, .. } = self.restart_request;
         let left = self.view.record().spec.group.shutdown_delay.checked_sub(since.elapsed());
+        let left = left.filter(|_| !skip_delay);
         if left.is_none() {
-            self.delayed_restart = None;
             for index in self.indexes().filter(|&index| self.threads[index].is_some()) {
-                self.halt_task(index, Halt::Restart, StopRequest::default());
+                match failure.clone() {
+                    Some(why) if self.record_of(index).stage == Stage::Running => {
+                        self.view.tasks[index].inbox.change(|requests| requests.fail_because(why));
+                    }
+                    // It is not cut off from the delay of a failure of its own.
+                    Some(_) => {}
+                    None => self.halt_task(
+                        index,
+                        Halt::Restart,
+                        StopRequest { skip_delay, force: false },
+                    ),
+                }
             }
+            self.delayed_restart = None;
+            self.is_restarting = true;
+            // If no task has a run, nothing else would bring the services back.
+            self.view.send(AllocCommand::TaskChanged);
         }
         left
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::alloc_hooks::{Goal, HookWorker};
-use super::command::AllocCommand;
+use super::command::{AllocCommand, RestartRequest};
 use super::event::EventKind;
 use super::health::Tracker;
 use super::lifecycle::{self, Cause, GroupState, Progress, Steps};
@@ -43,9 +43,13 @@ struct AllocRunner {
     halting: Option<Halting>,
     /// Stopped tasks that are to run again once they have finished.
     to_revive: BTreeSet<usize>,
-    /// When a restart of the running tasks was asked for, while it waits out the group's
-    /// `shutdown_delay`.
+    /// When a restart of the running tasks was asked for, while it waits for the withdrawal of the
+    /// group's services and for its `shutdown_delay`.
     delayed_restart: Option<Instant>,
+    /// The last such request.
+    restart_request: RestartRequest,
+    /// Whether the runs that it ends are still there, so that the services stay withdrawn.
+    is_restarting: bool,
     no_spawn_until: Option<Instant>,
     is_detaching: bool,
 }
@@ -61,6 +65,8 @@ pub(super) fn run(shared: Arc<Shared>, view: Arc<AllocView>, commands: Receiver<
         halting: None,
         to_revive: BTreeSet::new(),
         delayed_restart: None,
+        restart_request: RestartRequest::default(),
+        is_restarting: false,
         no_spawn_until: None,
         is_detaching: false,
     };
@@ -132,7 +138,13 @@ impl AllocRunner {
 
     /// Moves the hooks on. Returns whether a stop waits for them, and when to look again.
     fn advance_hooks(&mut self, is_cut_short: bool) -> (bool, Option<Duration>) {
-        let goal = match self.halting.is_some() || self.delayed_restart.is_some() {
+        let has_old_run = |task: &super::view::TaskView| {
+            task.record().stage == Stage::Running && task.inbox.read(|it| it.halt.is_some())
+        };
+        self.is_restarting &= self.view.tasks.iter().any(has_old_run);
+        let is_leaving =
+            self.halting.is_some() || self.delayed_restart.is_some() || self.is_restarting;
+        let goal = match is_leaving {
             _ if self.is_idle() && self.have_tasks_finished() => Goal::TornDown,
             _ if is_cut_short => Goal::Idle,
             true => Goal::Withdrawn,
@@ -188,7 +200,7 @@ impl AllocRunner {
 
         let is_cut_short = self.is_cut_short();
         let (is_held, hooks_after) = self.advance_hooks(is_cut_short);
-        let restart_after = self.restart_when_due();
+        let restart_after = if is_held { None } else { self.restart_when_due() };
         let delay_left = self.shutdown_delay_left(&progress);
         let Steps { start, mut halt } = match &self.halting {
             Some(_) if is_cut_short => Steps { start: Vec::new(), halt: self.indexes().collect() },

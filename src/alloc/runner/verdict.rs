@@ -16,7 +16,7 @@ impl AllocRunner {
         let policy = Policy::of(&record.spec).filter(|_| is_open)?;
         let records = Vec::from_iter(self.indexes().map(|index| self.record_of(index)));
         let tasks = record.spec.group.tasks.iter().zip(records.iter().map(|it| &**it));
-        let checks = if policy.uses_checks { Ok(None) } else { Ok(None) };
+        let checks = if policy.uses_checks { self.view.check_health() } else { Ok(None) };
         let tracker = self.health.get_or_insert_with(|| Tracker::new(now));
         match tracker.judge(policy, &Vec::from_iter(tasks), checks, now) {
             Judgement::Wait(time) => return Some(time),

@@ -90,7 +90,8 @@ impl TaskRunner {
     /// Stores a request to end the run before anything is done about it, so that the next host does
     /// not take the exit that follows for the task's own.
     fn accept_halt(&self) -> Option<Halt> {
-        let (halt, reason) = self.scope.view().inbox.change(|it| (it.halt, it.reason.take()));
+        let (halt, reason, is_failure) = (self.scope.view().inbox)
+            .change(|it| (it.halt, it.reason.take(), std::mem::take(&mut it.is_failure)));
         if halt > self.scope.record().halt {
             let (kind, usual) = match halt? {
                 Halt::Restart | Halt::Requeue => {
@@ -103,7 +104,8 @@ impl TaskRunner {
             let text = self.scope.add_event(kind, reason.as_deref().unwrap_or(usual));
             self.scope.save(|record| {
                 record.halt = halt;
-                record.failure = (halt == Some(Halt::Stop) && reason.is_some()).then_some(text);
+                let has_failed = reason.is_some() && (halt == Some(Halt::Stop) || is_failure);
+                record.failure = has_failed.then_some(text);
             });
         }
         halt

@@ -36,17 +36,21 @@ pub(super) fn advance(scope: &TaskScope, end: RunEnd) {
     if task.follows_devices() {
         scope.change(|record| record.devices.held_failure = None);
     }
-    let run_again = |stage, text: &str| {
-        scope.add_event(EventKind::Restarting, text);
+    let clear_request = || {
         scope.view().inbox.change(|requests| {
             if requests.halt == task.record.halt {
                 requests.halt = None;
                 requests.skip_delay = false;
             }
         });
+    };
+    let run_again = |stage, text: &str| {
+        scope.add_event(EventKind::Restarting, text);
+        clear_request();
         scope.save(|record| {
             record.stage = stage;
             record.halt = None;
+            record.failure = None;
             record.restarts = record.restarts.saturating_add(restarts);
         });
     };
@@ -76,6 +80,11 @@ pub(super) fn advance(scope: &TaskScope, end: RunEnd) {
         Some(Halt::Restart) | None if is_unplugged => {
             let text = "it starts again when it has a device, at the cost of no attempt";
             run_again(Stage::Due(SystemTime::UNIX_EPOCH), text);
+        }
+        Some(Halt::Restart) if task.record.failure.is_some() && end == RunEnd::Ended => {
+            clear_request();
+            scope.change(|record| record.halt = None);
+            apply_restart_policy(scope);
         }
         Some(Halt::Restart) => run_again(Stage::Due(SystemTime::UNIX_EPOCH), "it restarts now"),
         None => {
@@ -115,7 +124,8 @@ pub(super) fn after_failure(scope: &TaskScope, failure: Failure) {
 fn apply_restart_policy(scope: &TaskScope) {
     let task = scope.snapshot();
     let (mut attempts, now) = (task.record.attempts, SystemTime::now());
-    let ended = task.record.exit.as_ref().map(describe);
+    // A run that was ended for a failed check has not failed by its exit.
+    let ended = task.record.failure.clone().or(task.record.exit.as_ref().map(describe));
     let Some(delay) = attempts.next(&task.restart_policy(), now) else {
         let why = ended.as_ref().or(task.record.error.as_ref()).map_or("it has ended", |it| it);
         let text = format!("{why}, and has no restarts left");
@@ -123,6 +133,7 @@ fn apply_restart_policy(scope: &TaskScope) {
         let text = scope.add_event(EventKind::NotRestarting, &text);
         return scope.save(|record| {
             record.stage = Stage::Ending(Outcome::Failed);
+            record.failure = None;
             record.error = ended.map(|_| text).or(record.error.take());
         });
     };
@@ -138,6 +149,7 @@ fn apply_restart_policy(scope: &TaskScope) {
         record.stage = Stage::Due(now + delay);
         record.delay = delay;
         record.attempts = attempts;
+        record.failure = None;
         record.restarts = record.restarts.saturating_add(1);
     });
 }

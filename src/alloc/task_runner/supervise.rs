@@ -12,6 +12,7 @@ use crate::alloc::hooks::{self, Background, CsiRegistration};
 use crate::alloc::inbox::Requests;
 use crate::alloc::record::{Halt, Stage};
 use crate::alloc::view::LiveRun;
+use crate::alloc::workloads;
 use crate::job::check::signal_name;
 use crate::model::{ExitResult, TaskState, format_duration, shorten};
 use crate::plugin::{Cancel, Driver, ErrorKind, PluginError, TaskHandle};
@@ -52,7 +53,9 @@ impl TaskRunner {
             pause = pause.clamp(Duration::from_millis(10), Duration::from_secs(2));
             self.scope.view().inbox.token(|requests| requests.detach).wait(pause);
         };
-        drop((threads, registration));
+        drop(threads);
+        workloads::withdraw_task(&self.scope);
+        drop(registration);
         self.note_end(ended)
     }
 
@@ -209,6 +212,7 @@ impl TaskRunner {
         if self.accept_halt().is_some() {
             return self.halt_run(live).map(Some);
         }
+        workloads::register_task(&self.scope)?;
         let interrupt = self.scope.view().inbox.token(Requests::any);
         match live.handle.wait(&interrupt) {
             Err(error) if error.kind() == ErrorKind::Cancelled && interrupt.is_cancelled() => {
@@ -218,12 +222,15 @@ impl TaskRunner {
         }
     }
 
-    /// Waits out the task's `shutdown_delay`, signals it, and kills it if it outlasts its timeout.
+    /// Withdraws the task's services, waits out its `shutdown_delay`, signals it, and kills it if it
+    /// outlasts its timeout.
     fn halt_run(&self, LiveRun { handle, .. }: &LiveRun) -> Result<ExitResult, PluginError> {
         let (task, inbox) = (self.scope.snapshot(), &self.scope.view().inbox);
         let delay = task.spec().shutdown_delay;
-        // As in Nomad, a restart does not wait for it.
-        if !delay.is_zero() && task.record.halt >= Some(Halt::Shutdown) {
+        workloads::withdraw_task(&self.scope);
+        // A restart waits only for the clients of the task's services.
+        let is_stop = task.record.halt >= Some(Halt::Shutdown);
+        if !delay.is_zero() && (is_stop || !task.spec().services.is_empty()) {
             let (shown, skip) =
                 (format_duration(delay), inbox.token(|it| it.skip_delay || it.force || it.detach));
             if skip.is_cancelled() {

@@ -59,7 +59,7 @@ Example:
   hostler fingerprint --plugin-dir ./plugins
 
 Exit codes: 0 success; 1 a plugin, check or agent failed; 2 bad usage or config.
-The commands job, alloc, deployment, node, var and volume have Nomad's."
+The commands job, alloc, deployment, node, service, var and volume have Nomad's."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -96,6 +96,8 @@ enum Command {
     Task(jobs::task::Args),
     #[cfg(feature = "tasks")]
     Volume(jobs::volume::Args),
+    #[cfg(feature = "jobs")]
+    Service(jobs::service::Args),
     #[cfg(feature = "jobs")]
     Var(var::Args),
     Serve(serve::Args),
@@ -186,6 +188,8 @@ fn run(command: Command, common: &Common) -> Outcome {
         Command::Task(args) => jobs::task::run(args, common),
         #[cfg(feature = "tasks")]
         Command::Volume(args) => jobs::volume::run(args, common),
+        #[cfg(feature = "jobs")]
+        Command::Service(args) => jobs::service::run(args, common),
         #[cfg(feature = "jobs")]
         Command::Var(args) => var::run(args, common),
         Command::Serve(args) => serve::run(args, common),

@@ -19,5 +19,6 @@ pub use watch::Watch;
 
 pub use crate::view::deployment::*;
 pub use crate::view::job::*;
+pub use crate::view::service::*;
 pub use crate::view::task::*;
 pub use crate::view::volume::*;

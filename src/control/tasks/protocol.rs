@@ -12,6 +12,7 @@ use crate::view::job::{
     AllocView, FileView, JobView, LaunchedView, NodeIdentityView, PlanView, SubmittedView,
     VersionView,
 };
+use crate::view::service::ServiceView;
 use crate::view::task::{ExitView, StatsView, TaskView};
 use crate::view::volume::VolumeView;
 
@@ -69,6 +70,12 @@ pub enum Request {
     },
     Node,
     Volume(VolumeRequest),
+    /// The copies of one service, or of all.
+    #[cfg(feature = "jobs")]
+    Services {
+        namespace: String,
+        name: Option<String>,
+    },
 }
 
 /// Each is answered with [`Reply::Volumes`]. A volume is given by its name, or by the start of its id.
@@ -303,6 +310,7 @@ pub enum Reply {
     Files(Vec<FileView>),
     Node(Box<NodeIdentityView>),
     Volumes(Vec<VolumeView>),
+    Services(Vec<ServiceView>),
     /// The request itself is wrong.
     Invalid {
         message: String,

@@ -108,6 +108,12 @@ fn answer(
         Request::Deployment(request) => deployments::answer(&host.jobs(), request, connection)?,
         Request::Alloc(name, request) => answer_for_alloc(host, &name, request, connection)?,
         Request::Volume(request) => volumes::answer(host, request, connection)?,
+        #[cfg(feature = "jobs")]
+        Request::Services { namespace, name } => {
+            let services = host.services().namespace(namespace);
+            let copies = name.map_or_else(|| services.list(), |name| services.get(&name));
+            Reply::Services(copies.into_iter().map(Into::into).collect())
+        }
         Request::Node => Reply::Node(Box::new(NodeIdentityView::of(host))),
     };
     Ok(connection.send(&reply)?)

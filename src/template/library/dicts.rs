@@ -51,7 +51,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("sprig_merge sprig_mustMerge", &[Dict], |c| merge_all(c, false)).rest(Dict),
     function("sprig_mergeOverwrite sprig_mustMergeOverwrite", &[Dict], |c| merge_all(c, true))
         .rest(Dict),
-    function("explodeMap", &[Dict], explode),
+    function("explodeMap", &[Dict], |c| {
+        let entries = c.map(0)?.snapshot(&c.context.budget)?;
+        nest(c.context, entries)
+    }),
 ];
 
 /// The arguments that are maps.
@@ -138,18 +141,18 @@ fn merge(
 }
 
 /// Turns keys such as `a/b` into nested maps.
-fn explode(call: &mut Call) -> Result<Value> {
+pub(super) fn nest(context: &mut Context, entries: Vec<(Key, Value)>) -> Result<Value> {
     let root = Rc::<Map>::default();
-    for (path, value) in call.map(0)?.snapshot(&call.context.budget)? {
+    for (path, value) in entries {
         let mut names = path.bytes().split(|it| *it == b'/');
         let last = names.next_back().unwrap_or_default();
         let mut map = root.clone();
         for (depth, name) in names.enumerate() {
             deeper(depth)?;
-            map = child(call.context, &map, Key::string(name))?;
+            map = child(context, &map, Key::string(name))?;
         }
         if !last.is_empty() {
-            call.context.insert(&map, Key::string(last), value)?;
+            context.insert(&map, Key::string(last), value)?;
         }
     }
     Ok(Value::Map(root))

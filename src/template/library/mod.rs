@@ -6,17 +6,21 @@
 mod builtin;
 mod case;
 mod certificates;
+mod consul;
 mod crypto;
 mod dates;
 mod der;
 mod dicts;
+mod discovery;
 mod encoding;
 mod lists;
 mod math;
 mod outside;
 mod paths;
+mod records;
 mod regex;
 mod scratch;
+mod selector;
 mod semver;
 pub(super) mod sockaddr;
 mod text;
@@ -25,7 +29,7 @@ mod values;
 mod variables;
 
 use super::function::{Body, Function, Type};
-use super::value::{IntType, MapType, Value};
+use super::value::{IntType, MapType, STRING_LIST, Value};
 use crate::model::glob;
 use crate::schema::nearest;
 
@@ -34,14 +38,8 @@ const fn unsupported(names: &'static str, needs: &'static str) -> Function {
 }
 
 const UNSUPPORTED: &[Function] = &[
-    unsupported("nomadService nomadServices", "service discovery"),
-    unsupported("byPort byTag", "service discovery or Consul"),
-    unsupported(
-        "byKey byMeta caLeaf caRoots connect datacenters explode exportedServices importedServices \
-         key keyExists keyOrDefault ls node nodes partitions peerings safeLs safeTree service \
-         services tree",
-        "Consul",
-    ),
+    unsupported("caLeaf caRoots connect", "Consul Connect"),
+    unsupported("exportedServices importedServices partitions", "Consul's admin partitions"),
     unsupported("pkiCert secret secrets", "Vault"),
 ];
 
@@ -51,9 +49,12 @@ static DENIED: Function = Function::new("", &[], Body::Denied).rest(Type::Any);
 const TABLES: &[&[Function]] = &[
     case::FUNCTIONS,
     certificates::FUNCTIONS,
+    consul::FUNCTIONS,
+    consul::PAIR_FUNCTIONS,
     crypto::FUNCTIONS,
     dates::FUNCTIONS,
     dicts::FUNCTIONS,
+    discovery::FUNCTIONS,
     encoding::FUNCTIONS,
     lists::FUNCTIONS,
     math::FUNCTIONS,
@@ -84,12 +85,17 @@ pub(super) fn find(name: &str, denylist: &[String]) -> Result<&'static Function,
     })
 }
 
+pub(super) fn needs_consul(name: &str) -> bool {
+    Function::find(&[consul::FUNCTIONS], name).is_some()
+}
+
 pub(super) fn methods(receiver: &Value) -> &'static [Function] {
     match receiver {
         Value::Time(_) => dates::TIME_METHODS,
         Value::Int(_, IntType::Duration) => dates::DURATION_METHODS,
         Value::Int(_, IntType::NanoTime) => dates::NANO_TIME_METHODS,
         Value::Int(_, IntType::Month | IntType::Weekday) => &[values::STRING_METHOD],
+        Value::List(list) if list.type_name == STRING_LIST => discovery::TAGS_METHODS,
         Value::Map(map) if matches!(map.map_type, MapType::Items | MapType::ItemsPointer) => {
             variables::ITEMS_METHODS
         }

@@ -9,6 +9,7 @@ use crate::template::error::{Failure, Result};
 use crate::template::function::Type::Str;
 use crate::template::function::{Call, Function, function};
 use crate::template::limits::check_bytes;
+use crate::template::request::Request;
 use crate::template::sources::{Dependency, FileWrite, Sources};
 use crate::template::strings::{contains, trim_space};
 use crate::template::value::Value;
@@ -31,7 +32,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("plugin", &[Str], plugin).rest(Str),
 ];
 
-/// The most files, variables and lists of variables that one render reads.
+/// The most files, variables, lists of variables and queries that one render reads.
 const MAX_DEPENDENCIES: usize = 10_000;
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -70,6 +71,18 @@ pub(super) fn fetch(
         context.missing.insert(shown);
     }
     Ok(value)
+}
+
+/// Asks a server, and waits until `read` makes a value of its answer. Calls with the same `label` give
+/// the same value throughout a render.
+pub(super) fn query(
+    call: &mut Call,
+    request: &Request,
+    label: String,
+    read: impl FnOnce(&serde_json::Value) -> Option<Value>,
+) -> Result<Option<Value>> {
+    let ask = |sources: &mut dyn Sources| Ok(sources.query(request)?.and_then(|json| read(&json)));
+    fetch(call, Dependency::Query(label), IfAbsent::Wait, ask)
 }
 
 fn env(call: &mut Call) -> Option<String> {

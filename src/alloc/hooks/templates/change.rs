@@ -56,7 +56,7 @@ pub(in crate::alloc::hooks) fn fail_task(scope: &TaskScope, why: &str) {
 }
 
 /// The run, once its driver has it.
-pub(in crate::alloc::hooks) fn wait_for_run(scope: &TaskScope, cancel: &Cancel) -> Option<LiveRun> {
+pub(in crate::alloc) fn wait_for_run(scope: &TaskScope, cancel: &Cancel) -> Option<LiveRun> {
     let listener = scope.alloc.changes.listen(Interest::Task(scope.index));
     loop {
         if let Some(live) = scope.view().live() {

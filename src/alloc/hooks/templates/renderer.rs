@@ -207,11 +207,17 @@ impl Renderer {
             let before = self.ledger.rendered.len();
             for index in 0..self.entries.len() {
                 let earlier = self.ledger.rendered.get(&index).copied();
+                self.inputs.has_read_own_service = false;
                 if (earlier.is_none() || self.is_watched(index))
                     && let Some(new) = self.render(index, cancel)?
                     && earlier != Some(new.inputs)
                 {
-                    self.write(index, &new)?;
+                    // Its own services are withdrawn for a restart. Their return would change the
+                    // file again, and with that restart the task without end.
+                    match earlier.is_some() && self.inputs.has_read_own_service {
+                        true => self.inputs.ask_for_another_round(),
+                        false => self.write(index, &new)?,
+                    }
                 }
             }
             self.ledger.save(&self.scope);

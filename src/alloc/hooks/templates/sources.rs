@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -17,7 +18,7 @@ use crate::plugin::Cancel;
 use crate::sys::beneath::Access;
 use crate::sys::isolation::privileges::User;
 use crate::sys::shortage::is_shortage;
-use crate::template::{self, FileWrite, MAX_TEMPLATE_BYTES, Sources};
+use crate::template::{self, FileWrite, MAX_TEMPLATE_BYTES, Request, Sources};
 use crate::tool::{Call, Tool};
 use crate::variables::VariableMetadata;
 
@@ -124,6 +125,12 @@ impl Sources for TaskSources<'_> {
         let listed = listed.map_err(|error| self.answers.refusal(error))?;
         self.answers.add(Vec::from_iter(listed.iter().map(|it| (&it.path, it.modify_index))));
         Ok(listed.into_iter().map(for_template).collect())
+    }
+
+    fn query(&mut self, request: &Request) -> Result<Option<Arc<serde_json::Value>>, String> {
+        let found = self.inputs.query(request).map_err(|error| self.answers.refusal(error))?;
+        self.answers.add(&found);
+        Ok(found)
     }
 
     /// The operator has allowed this function, which writes anywhere, as in Nomad.

@@ -1,12 +1,13 @@
 //! `hostler alloc`.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use hostler::control::tasks::{AllocRequest, AllocView, JobRequest, Reply, Request, TaskName};
 
 use super::flags::{AllocOrJob, Namespace, TailFlags};
 use super::output::Printer;
-use super::{agent, exec, logs, submit, tables};
+use super::{agent, checks, exec, logs, submit, tables};
 use crate::common::Common;
 use crate::failure::{Failure, Outcome};
 use crate::show;
@@ -28,6 +29,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     Status(StatusArgs),
+    Checks(ChecksArgs),
     Logs(logs::AllocArgs),
     Exec(exec::AllocArgs),
     Fs(FsArgs),
@@ -46,6 +48,15 @@ pub fn run(Args { command }: Args, common: &Common) -> Outcome {
             return submit::finish_start(agent::ask(request, common)?, common);
         }
         Command::Status(args) => status(args, common),
+        Command::Checks(ChecksArgs { alloc, namespace }) => {
+            let all = agent::alloc(namespace.alloc(alloc), AllocRequest::Status, common)?.checks;
+            match common.json {
+                true => {
+                    show::json(&BTreeMap::from_iter(all.iter().map(|check| (&check.id, check))))
+                }
+                false => show::text(&checks::details(&all)),
+            }
+        }
         Command::Fs(args) => files(args, common),
         Command::Signal(SignalArgs { target, signal }) => {
             let request = AllocRequest::Signal { task: target.task(), signal };
@@ -99,6 +110,7 @@ fn status(args: StatusArgs, common: &Common) -> Result<(), Failure> {
         return show::json(&alloc);
     }
     let mut sections = vec![tables::alloc(&alloc, args.verbose)];
+    sections.push(tables::checks(std::slice::from_ref(&alloc), args.verbose));
     if args.short {
         sections.push(tables::task_states(&alloc));
     }
@@ -115,6 +127,16 @@ fn status(args: StatusArgs, common: &Common) -> Result<(), Failure> {
         sections.push(tables::task_events(task));
     }
     show::text(&show::sections(sections))
+}
+
+/// Print the latest result of each check of an allocation's services
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hostler alloc checks 5f3a")]
+struct ChecksArgs {
+    /// An allocation's id, or the start of it
+    alloc: String,
+    #[command(flatten)]
+    namespace: Namespace,
 }
 
 /// List a directory of an allocation, or print a file

@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod alloc;
+mod checks;
 pub mod deployment;
 mod exec;
 mod flags;
@@ -12,6 +13,8 @@ pub mod node;
 pub mod nomad;
 mod output;
 pub mod run;
+#[cfg(feature = "jobs")]
+pub mod service;
 mod submit;
 mod tables;
 pub mod task;

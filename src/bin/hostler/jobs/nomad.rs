@@ -28,6 +28,9 @@ const PRINT_TEMPLATE: &[&str] = &[
     "job inspect",
     "job history",
     "job deployments",
+    "alloc checks",
+    "service list",
+    "service info",
     "deployment list",
     "deployment status",
     "alloc status",
@@ -60,6 +63,7 @@ const FLAGS: &[(&[&str], &str, Effect)] = &[
     (&["job status"], "all-allocs", Nothing),
     (&["job deployments"], "all", Nothing),
     (&["deployment status"], "wait=", Nothing),
+    (&["service info"], "filter= page-token= per-page=", Refusal("give -json to `jq` instead")),
     (&["deployment list"], "filter=", Refusal("give -json to `jq` instead")),
     (&["job status"], "evals", Warning),
     (&["job inspect"], "hcl with-vars", Refusal("hostler keeps a job, but not its file")),
@@ -87,7 +91,9 @@ const MISSING: &[(&str, &str, &str)] = &[
     ("", "plan", "job plan"),
     ("", "start", "job run"),
     ("", "stop", "job stop"),
-    ("", "eval service", "job status"),
+    ("", "eval", "job status"),
+    #[cfg(not(feature = "jobs"))]
+    ("", "service", "job status"),
     ("", "namespace", "job status -namespace '*'"),
     ("", "recommendation scaling", "job scale"),
     ("", "fmt", "job validate"),
@@ -103,7 +109,7 @@ const MISSING: &[(&str, &str, &str)] = &[
     ("job", "eval start", "job run"),
     ("job", "init", "job inspect"),
     ("job", "scaling-events tag", "job history"),
-    ("alloc", "checks", "alloc status"),
+    ("service", "delete", "alloc stop"),
     ("deployment", "unblock", "deployment resume"),
     ("alloc", "pause", "alloc signal"),
     ("var", "init lock", "var put"),
@@ -118,7 +124,7 @@ const MISSING: &[(&str, &str, &str)] = &[
 fn is_nomads(command: &str) -> bool {
     matches!(
         command.split(' ').next(),
-        Some("job" | "alloc" | "deployment" | "node" | "volume" | "var")
+        Some("job" | "alloc" | "deployment" | "node" | "service" | "volume" | "var")
     )
 }
 

@@ -110,7 +110,19 @@ pub fn job(job: &JobView, short: bool, whole_ids: bool) -> String {
         groups.render(),
         deployment.collect(),
         allocations(&job.allocations, whole_ids),
+        checks(&job.allocations, whole_ids),
     ])
+}
+
+/// A line for each check of those allocations.
+pub fn checks(allocs: &[AllocView], whole_ids: bool) -> String {
+    let mut table = Table::new(["ALLOCATION", "SERVICE", "CHECK", "MODE", "STATUS"]);
+    for alloc in allocs {
+        for it in &alloc.checks {
+            table.row([id(&alloc.id, whole_ids), &it.service, &it.check, &it.mode, &it.status]);
+        }
+    }
+    table.render()
 }
 
 pub fn deployments(all: &[DeploymentView], whole_ids: bool) -> String {

@@ -1,0 +1,77 @@
+//! The blocking queries behind the functions of templates.
+
+use std::time::Duration;
+
+use serde_json::Value as Json;
+
+use super::client::{Client, Failure, Request};
+use crate::http::encode;
+use crate::plugin::Cancel;
+use crate::template::ConsulResource;
+
+/// How long Consul holds a query. It adds up to a sixteenth.
+const WAIT: Duration = Duration::from_secs(300);
+/// How often an endpoint with no blocking queries is asked.
+const POLL_INTERVAL: Duration = Duration::from_secs(15);
+
+pub(super) struct Query {
+    pub(super) resource: ConsulResource,
+    pub(super) parameters: Vec<(&'static str, String)>,
+    pub(super) token: Option<String>,
+}
+
+fn key_path(key: &str) -> String {
+    Vec::from_iter(key.split('/').map(encode)).join("/")
+}
+
+impl Query {
+    /// Queries with the same key have the same answers.
+    pub(super) fn key(&self) -> String {
+        format!("{:?} {:?} {:?}", self.resource, self.parameters, self.token)
+    }
+
+    /// Returns when Consul has an answer that is later than `index`, or has waited its time for one.
+    pub(super) fn fetch(
+        &self,
+        client: &Client,
+        index: u64,
+        cancel: &Cancel,
+    ) -> Result<(u64, Json), Failure> {
+        let get = |target: &str, wait| {
+            let token = self.token.as_deref();
+            client.call(&Request { method: "GET", target, token, body: None, wait }, cancel)
+        };
+        let mut target = match &self.resource {
+            ConsulResource::Service(name) => format!("/v1/health/service/{}?", encode(name)),
+            ConsulResource::Services => "/v1/catalog/services?".into(),
+            ConsulResource::Key(key) => format!("/v1/kv/{}?", key_path(key)),
+            ConsulResource::Tree(prefix) => format!("/v1/kv/{}?recurse=1&", key_path(prefix)),
+            ConsulResource::Node(Some(name)) => format!("/v1/catalog/node/{}?", encode(name)),
+            ConsulResource::Node(None) => {
+                let agent = client.get("/v1/agent/self", cancel)?;
+                let name = agent["Config"]["NodeName"].as_str().unwrap_or_default();
+                format!("/v1/catalog/node/{}?", encode(name))
+            }
+            ConsulResource::Nodes => "/v1/catalog/nodes?".into(),
+            ConsulResource::Peerings => "/v1/peerings?".into(),
+            ConsulResource::Datacenters(only_reachable) => {
+                cancel.wait(POLL_INTERVAL * u32::from(index > 0));
+                let mut all = get("/v1/catalog/datacenters", Duration::ZERO)?.json;
+                if let Some(names) = all.as_array_mut().filter(|_| *only_reachable) {
+                    names.retain(|name| {
+                        let name = encode(name.as_str().unwrap_or_default());
+                        get(&format!("/v1/catalog/services?consistent=1&dc={name}"), Duration::ZERO)
+                            .is_ok()
+                    });
+                }
+                return Ok((1, all));
+            }
+        };
+        for (name, value) in &self.parameters {
+            target += &format!("{name}={}&", encode(value));
+        }
+        target += &format!("index={index}&wait={}s", WAIT.as_secs());
+        let answer = get(&target, if index > 0 { WAIT + WAIT / 16 } else { Duration::ZERO })?;
+        Ok((answer.index.max(1), answer.json))
+    }
+}

@@ -1,0 +1,26 @@
+//! The questions that a template asks of a server. Each answer is JSON, as that server's API has it.
+
+/// What [`Sources::query`](super::Sources::query) is asked.
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    /// The registrations of one of Nomad's services, or with no name those of all.
+    NomadServices(Option<String>),
+    /// With parameters such as `dc` and `near`. What Consul does not have is `null`.
+    Consul(ConsulResource, Vec<(&'static str, String)>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ConsulResource {
+    /// The copies of a service, with their health.
+    Service(String),
+    Services,
+    Key(String),
+    /// The keys with that prefix.
+    Tree(String),
+    /// With no name, it is the node of the local agent.
+    Node(Option<String>),
+    Nodes,
+    /// Whether those that do not answer are left out.
+    Datacenters(bool),
+    Peerings,
+}

@@ -1,0 +1,10 @@
+//! How a task waits for many outside sources at once, and how tasks share the queries to one.
+//!
+//! A task reads in rounds, with one [`Subscriber`]. Each source adds the subscriber to a [`Topic`]
+//! before it answers, and notifies the topic when the answer may have changed.
+
+mod queries;
+mod subscriber;
+
+pub(crate) use queries::{SharedQueries, retry_pause};
+pub(crate) use subscriber::{Subscriber, Topic};

@@ -1,0 +1,113 @@
+//! Blocking queries that their readers share: one thread for each, for as long as it has a reader.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use super::subscriber::{Subscriber, Topic};
+use crate::plugin::{Cancel, Canceller};
+use crate::sys::thread::{Thread, lock};
+
+/// The most queries to one server.
+const MOST_QUERIES: usize = 2048;
+/// The least time between two requests of a query, after a change and after none.
+const INTERVAL_AFTER_CHANGE: Duration = Duration::from_millis(100);
+const INTERVAL_WITHOUT_CHANGE: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(15);
+
+/// The pause after that many failures in a row. It doubles from about a quarter of a second.
+pub(crate) fn retry_pause(failures: u32) -> Duration {
+    let pause = Duration::from_millis(125 << failures.min(8)).min(LONGEST_RETRY_PAUSE);
+    pause - pause / 1000 * (crate::sys::random() % 250) as u32
+}
+
+type Fetch<V> = Box<dyn FnMut(u64, &Cancel) -> Result<(u64, V), String> + Send>;
+
+struct Latest<V> {
+    answer: Mutex<Result<Option<Arc<V>>, String>>,
+    topic: Topic,
+}
+
+/// Dropping it ends the query's thread.
+struct Query<V> {
+    latest: Arc<Latest<V>>,
+    _canceller: Canceller,
+}
+
+pub(crate) struct SharedQueries<V>(Mutex<BTreeMap<String, Weak<Query<V>>>>);
+
+impl<V> Default for SharedQueries<V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
+    /// The latest answer to the query `key`, if it has had one, or why its last request has failed.
+    ///
+    /// If the query is new, `fetch` makes its requests. It is given the index of the last answer, or
+    /// 0, and blocks until the server has a later one.
+    pub(crate) fn read(
+        &self,
+        key: &str,
+        subscriber: &mut Subscriber,
+        fetch: impl FnMut(u64, &Cancel) -> Result<(u64, V), String> + Send + 'static,
+    ) -> Result<Option<Arc<V>>, String> {
+        let query = self.find_or_start(key, Box::new(fetch))?;
+        subscriber.watch(&query.latest.topic);
+        let answer = lock(&query.latest.answer).clone();
+        subscriber.hold(query);
+        answer
+    }
+
+    fn find_or_start(&self, key: &str, fetch: Fetch<V>) -> Result<Arc<Query<V>>, String> {
+        let mut queries = lock(&self.0);
+        if let Some(query) = queries.get(key).and_then(Weak::upgrade) {
+            return Ok(query);
+        }
+        queries.retain(|_, query| query.strong_count() > 0);
+        if queries.len() >= MOST_QUERIES {
+            return Err(format!(
+                "the node's templates pass the limit of {MOST_QUERIES} different queries to one server"
+            ));
+        }
+        let latest = Arc::new(Latest { answer: Mutex::new(Ok(None)), topic: Topic::default() });
+        let ((canceller, cancel), own) = (Cancel::new(), latest.clone());
+        Thread::spawn("hostler-query", move || follow(&own, fetch, &cancel))
+            .map_err(|cause| format!("no thread can be started for a query: {cause}"))?;
+        let query = Arc::new(Query { latest, _canceller: canceller });
+        queries.insert(key.into(), Arc::downgrade(&query));
+        Ok(query)
+    }
+}
+
+fn follow<V: PartialEq>(latest: &Latest<V>, mut fetch: Fetch<V>, cancel: &Cancel) {
+    let (mut index, mut failures) = (0, 0_u32);
+    loop {
+        let began = Instant::now();
+        let fetched = fetch(index, cancel);
+        let pause = match &fetched {
+            Ok((new, _)) => {
+                let interval =
+                    if *new > index { INTERVAL_AFTER_CHANGE } else { INTERVAL_WITHOUT_CHANGE };
+                // A server that has lost its state counts from the start.
+                index = if *new < index { 0 } else { *new };
+                failures = 0;
+                interval.saturating_sub(began.elapsed())
+            }
+            Err(_) => {
+                index = 0;
+                failures = failures.saturating_add(1);
+                retry_pause(failures)
+            }
+        };
+        let answer = fetched.map(|(_, value)| Some(Arc::new(value)));
+        if *lock(&latest.answer) != answer {
+            *lock(&latest.answer) = answer;
+            latest.topic.notify();
+        }
+        if cancel.wait(pause) {
+            return;
+        }
+    }
+}
