@@ -8,9 +8,10 @@ use protobuf_codegen::{Codegen, Customize};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let mut inputs = Vec::new();
+    let volumes = PathBuf::from("proto/csi_volumes.proto");
     for entry in fs::read_dir("proto")? {
         let path = entry?.path();
-        if path.extension().is_some_and(|ext| ext == "proto") {
+        if path.extension().is_some_and(|ext| ext == "proto") && path != volumes {
             inputs.push(path);
         }
     }
@@ -25,6 +26,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = FileDescriptorSet { file, ..Default::default() }.write_to_bytes()?;
     fs::write(out.with_file_name("descriptors.bin"), descriptors)?;
 
+    if ["CARGO_FEATURE_CSI", "CARGO_FEATURE_JOBS"].iter().all(|it| env::var_os(it).is_some()) {
+        inputs.push(volumes);
+    }
     Codegen::new()
         .pure()
         .include("proto")

@@ -75,6 +75,8 @@ mod consul;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod control;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi_volumes;
 #[cfg(feature = "host")]
 mod host;
 #[cfg(any(feature = "docker", feature = "jobs"))]

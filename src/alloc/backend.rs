@@ -14,6 +14,12 @@ pub(crate) trait Backend: Send + Sync {
     /// The variables, as one task may see them.
     fn variables(&self, task: Identity) -> Box<dyn VariableReader>;
 
+    /// Where CSI volumes are claimed.
+    #[cfg(feature = "csi")]
+    fn csi_claims(&self) -> &dyn crate::csi_volumes::Claims {
+        &()
+    }
+
     /// Replaces all that a workload, `ALLOCATION/TASK` or `ALLOCATION/group-NAME`, has registered. It
     /// must not block. The token is cancelled once the catalog has been told, or could not be.
     fn set_services(&self, workload: &str, services: Vec<ServiceRegistration>) -> Cancel;

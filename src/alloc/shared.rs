@@ -28,10 +28,11 @@ use crate::sys::thread::lock;
 use crate::volumes::VolumeCatalog;
 
 type Reserve = dyn Fn(&str, &[String]) -> Result<Reservation, DispenseError> + Send + Sync;
-/// Puts a task's plugin in the node, given its socket and its allocation's id. It returns what
-/// takes the plugin out again.
-pub(crate) type RegisterCsi =
-    dyn Fn(&TaskCsiPlugin, &Path, &str) -> Result<Box<dyn FnOnce() + Send>, String> + Send + Sync;
+/// Puts a task's plugin in the node, given its socket, where it sees the directory for its volumes
+/// if not at the host's path, and its allocation's id. It returns what takes the plugin out again.
+pub(crate) type RegisterCsi = dyn Fn(&TaskCsiPlugin, &Path, Option<&Path>, &str) -> Result<Box<dyn FnOnce() + Send>, String>
+    + Send
+    + Sync;
 
 /// What allocations need of their host.
 pub(crate) struct HostParts {
@@ -40,6 +41,8 @@ pub(crate) struct HostParts {
     /// Reserves devices of a group through their plugin.
     pub(crate) reserve: Box<Reserve>,
     pub(crate) register_csi: Box<RegisterCsi>,
+    #[cfg(all(feature = "csi", feature = "jobs"))]
+    pub(crate) csi: Arc<crate::csi_volumes::CsiCatalog>,
     /// For local allocations: see [`Shared::backend`].
     #[cfg(feature = "jobs")]
     pub(crate) backend: Arc<dyn super::backend::Backend>,

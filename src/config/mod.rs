@@ -6,6 +6,8 @@ mod artifact;
 mod client;
 mod consul;
 pub(crate) mod csi;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi_volume_file;
 mod cursor;
 mod hcl1;
 #[cfg(feature = "tasks")]
@@ -35,6 +37,6 @@ pub(crate) use telemetry::Telemetry;
 #[cfg(feature = "jobs")]
 pub use variable_file::VariableFile;
 #[cfg(feature = "tasks")]
-pub use volume_file::VolumeFile;
+pub use volume_file::{VolumeDefinition, VolumeFile};
 
 pub use crate::schema::ConfigError;

@@ -1,4 +1,4 @@
-//! Reads the files that `nomad volume create` takes, in HCL 1 or JSON.
+//! Reads the files that `nomad volume create` and `register` take, in HCL 1 or JSON.
 
 use std::io::Read;
 use std::path::Path;
@@ -16,12 +16,24 @@ use crate::volumes::VolumeSpec;
 const KEYS: &str = "capability capacity capacity_max capacity_min constraint host_path id name \
     namespace node_id node_pool parameters plugin_id type";
 
-/// A Nomad volume file of the type `host`, read.
+/// What a volume file defines, by its `type`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(clippy::large_enum_variant)] // There is one for each file.
+pub enum VolumeDefinition {
+    /// A directory of the host.
+    Host(VolumeSpec),
+    /// A volume of a storage plugin.
+    #[cfg(all(feature = "csi", feature = "jobs"))]
+    Csi(crate::csi_volumes::CsiVolumeSpec),
+}
+
+/// A Nomad volume file, read.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct VolumeFile {
-    /// What it says to create.
-    pub volume: VolumeSpec,
+    /// What it defines.
+    pub volume: VolumeDefinition,
     /// Whether it names a namespace. If not, the volume's is `default`.
     pub names_a_namespace: bool,
 }
@@ -32,16 +44,38 @@ impl VolumeFile {
         Self::read(path.as_ref(), source::open(path.as_ref())?)
     }
 
-    /// Reads from `reader`. Errors call the file `path`.
+    /// Reads from `reader`. Errors call the file `path`, and quote no line of one that has secrets.
     pub fn read(path: impl AsRef<Path>, reader: impl Read) -> Result<Self, ConfigError> {
         let (path, limits) = (path.as_ref(), FileLimits::default());
         let source = Source::decode(path, &source::read_bytes(path, reader, limits)?)?;
         let root = match source::is_json(&source) {
-            true => json::parse(&source, limits.nesting, Objects::Blocks)?,
-            false => hcl1::parse(&source, limits.nesting)?,
+            true => json::parse(&source, limits.nesting, Objects::Blocks),
+            false => hcl1::parse(&source, limits.nesting),
         };
-        let top = Section { name: "volume", node: &root };
-        Ok(Self { volume: volume(top)?, names_a_namespace: top.text("namespace")?.is_some() })
+        let has_secrets = ["secrets", "mount_flags"].iter().any(|key| source.text.contains(key));
+        let root = root.map_err(|error| match error.line().filter(|_| has_secrets) {
+            Some(line) => ConfigError::new(format!(
+                "{path:?}, line {line}: this is not HCL or JSON: check its quotes and braces"
+            )),
+            None => error,
+        })?;
+        Self::from(Section { name: "volume", node: &root })
+            .map_err(|error| if has_secrets { ConfigError::new(error.to_string()) } else { error })
+    }
+
+    fn from(top: Section<'_>) -> Parsed<Self> {
+        let volume = match top.one_of("type", &["host", "csi"])?.as_deref() {
+            None => return Err(top.missing("type")),
+            Some("host") => VolumeDefinition::Host(volume(top)?),
+            #[cfg(all(feature = "csi", feature = "jobs"))]
+            Some(_) => VolumeDefinition::Csi(super::csi_volume_file::volume(top)?),
+            #[cfg(not(all(feature = "csi", feature = "jobs")))]
+            Some(_) => {
+                let why = "`csi` needs a build of hostler with the features csi and jobs";
+                return Err(top.error("type", why));
+            }
+        };
+        Ok(Self { volume, names_a_namespace: top.text("namespace")?.is_some() })
     }
 }
 
@@ -53,7 +87,6 @@ fn volume(top: Section<'_>) -> Parsed<VolumeSpec> {
             .error(key, format!("{found:?} is not supported"))
             .with_help(format!("use {value:?}"))),
     };
-    only("type", "host")?;
     top.only(&Vec::from_iter(KEYS.split_whitespace()))?;
     if top.text("host_path")?.is_some() {
         let error = top.error("host_path", "a created volume gets a new directory");

@@ -6,6 +6,8 @@ mod builder;
 mod csi;
 #[cfg(feature = "csi")]
 mod csi_checks;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi_volumes;
 mod data_dir;
 mod error;
 #[cfg(feature = "tasks")]

@@ -84,15 +84,21 @@ impl Host {
             })?;
             self.tasks.membership.get_or_init(|| membership);
         }
+        #[cfg(all(feature = "csi", feature = "jobs"))]
+        let csi = self.open_csi_volumes(variables.clone())?;
         let started = LocalJobs::start(HostParts {
             registry: self.registry.clone(),
             feed: self.batcher.feed.clone(),
             reserve: Box::new(move |group, ids| devices.reserve(group, ids)),
             register_csi: self.csi_for_tasks(),
+            #[cfg(all(feature = "csi", feature = "jobs"))]
+            csi: csi.clone(),
             #[cfg(feature = "jobs")]
             key: variables.key(),
             #[cfg(feature = "jobs")]
             backend: Arc::new(LocalBackend {
+                #[cfg(feature = "csi")]
+                csi,
                 variables,
                 catalog: self.tasks.catalog.clone(),
                 settings: builder.client.clone().into(),
@@ -147,11 +153,12 @@ impl Host {
     #[cfg(feature = "csi")]
     fn csi_for_tasks(&self) -> Box<RegisterCsi> {
         let csi = self.csi();
-        Box::new(move |wanted, socket, alloc_id| {
+        Box::new(move |wanted, socket, volumes_dir, alloc_id| {
             let (csi, id, kind) = (csi.clone(), wanted.id.clone(), wanted.kind);
             let mut plugin =
                 crate::CsiPlugin::socket(&id, kind, socket).health_timeout(wanted.health_timeout);
             plugin.alloc_id = Some(alloc_id.to_owned());
+            plugin.volumes_dir = volumes_dir.map(Into::into);
             csi.add(plugin).map_err(|error| error.to_string())?;
             Ok(Box::new(move || _ = csi.remove(&id, kind)))
         })
@@ -159,13 +166,15 @@ impl Host {
 
     #[cfg(not(feature = "csi"))]
     fn csi_for_tasks(&self) -> Box<RegisterCsi> {
-        Box::new(|_, _, _| Err("this build of hostler lacks the feature csi".into()))
+        Box::new(|_, _, _, _| Err("this build of hostler lacks the feature csi".into()))
     }
 
     /// Lets go of the tasks, or stops them if no other host could find them. Call it while their
     /// drivers still run.
     pub(super) fn end_tasks(&self) {
         self.tasks.jobs.get().inspect(|tasks| tasks.end());
+        #[cfg(all(feature = "csi", feature = "jobs"))]
+        self.close_csi_volumes();
         #[cfg(feature = "cluster")]
         self.membership().inspect(|membership| membership.end());
         #[cfg(feature = "jobs")]

@@ -23,9 +23,9 @@ pub(crate) use candidate::{Candidate, Executable, Source};
 pub use catalog::{Catalog, CatalogEntry, Standing};
 pub(crate) use child::Child;
 #[cfg(feature = "csi")]
-pub(crate) use csi::CsiLink;
-#[cfg(feature = "csi")]
 pub use csi::CsiPlugin;
+#[cfg(feature = "csi")]
+pub(crate) use csi::{CsiLink, CsiService};
 pub(crate) use fault::{Failure, Fault};
 pub(crate) use link::{InProcessPlugin, Link};
 pub(crate) use record::PluginRecord;

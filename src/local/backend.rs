@@ -15,9 +15,16 @@ pub(crate) struct LocalBackend {
     pub(crate) variables: Variables,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) settings: Arc<ClientSettings>,
+    #[cfg(feature = "csi")]
+    pub(crate) csi: Arc<crate::csi_volumes::CsiCatalog>,
 }
 
 impl Backend for LocalBackend {
+    #[cfg(feature = "csi")]
+    fn csi_claims(&self) -> &dyn crate::csi_volumes::Claims {
+        &*self.csi
+    }
+
     fn variables(&self, task: Identity) -> Box<dyn VariableReader> {
         let (variables, settings) = (self.variables.clone(), self.settings.clone());
         Box::new(Reader { task, watch: variables.watch(), variables, settings })

@@ -34,13 +34,23 @@ pub struct PluginError {
     kind: ErrorKind,
     message: String,
     recoverable: bool,
+    /// The status code, if the plugin is another process.
+    status: Option<i32>,
     cause: Option<Arc<dyn Error + Send + Sync>>,
 }
 
 impl PluginError {
+    pub(crate) fn with_status(self, code: i32) -> Self {
+        Self { status: Some(code), ..self }
+    }
+
+    pub(crate) fn status(&self) -> Option<i32> {
+        self.status
+    }
+
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), recoverable: false, cause: None }
+        Self { kind, message: message.into(), recoverable: false, status: None, cause: None }
     }
 
     /// An error of no special kind.

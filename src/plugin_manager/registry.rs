@@ -15,6 +15,8 @@ use crate::model::{
 use crate::plugin::{Cancel, Canceller, Driver, Guard, PluginError};
 use crate::sys::process::Process;
 use crate::sys::thread::lock;
+#[cfg(feature = "csi")]
+use crate::{loader::CsiService, model::CsiInfo, model::CsiKind};
 
 /// Takes the events of one task. It runs on the driver's instance thread, so it must not block.
 pub type TaskEventHandler = Arc<dyn Fn(&TaskEvent) + Send + Sync>;
@@ -54,6 +56,8 @@ pub(super) struct Service {
 pub(super) enum Calls {
     Driver(Arc<dyn Driver>),
     Device(Arc<Reserve>),
+    #[cfg(feature = "csi")]
+    Csi(CsiService),
 }
 
 /// One instance thread, as others see it.
@@ -148,7 +152,8 @@ impl Registry {
         lock(&self.next_change).get_or_insert_with(Cancel::new).1.clone()
     }
 
-    fn notify(&self) {
+    /// Wakes those who wait for a change.
+    pub(crate) fn notify(&self) {
         self.changed.notify_all();
         lock(&self.next_change).take();
     }
@@ -322,6 +327,20 @@ impl Registry {
             }
             _ => Err(DispenseError::NotRunning { plugin, reason: "it has been removed".into() }),
         }
+    }
+
+    /// The connected CSI plugin that has this id and this service, with that service's record.
+    #[cfg(feature = "csi")]
+    pub(crate) fn csi(&self, id: &str, kind: CsiKind) -> Option<(CsiService, CsiInfo)> {
+        lock(&self.state).members.values().find_map(|member| {
+            match &member.service.as_ref()?.calls {
+                Calls::Csi(service) if service.id == id => {
+                    let record = service.records.iter().find(|record| record.kind() == kind)?;
+                    Some((service.clone(), record.clone()))
+                }
+                _ => None,
+            }
+        })
     }
 
     fn service(

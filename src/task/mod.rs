@@ -25,6 +25,8 @@
 //! ```
 
 mod allocation;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi_volumes;
 mod deployment;
 mod files;
 mod follow;
@@ -44,6 +46,8 @@ mod tasks;
 mod volumes;
 
 pub use allocation::HostedAlloc;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub use csi_volumes::{CsiVolumeInfo, CsiVolumes};
 pub use deployment::{Deployment, GroupDeployment};
 pub use files::FileInfo;
 pub(crate) use follow::{Followed, Follower};
@@ -62,6 +66,8 @@ pub use tasks::Tasks;
 pub use volumes::{VolumeInfo, Volumes};
 
 pub use crate::alloc::{Event, EventKind, Lease, Shortage, TaskChange, TaskError, TaskMessage};
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub use crate::csi_volumes::{CsiVolumeCapability, CsiVolumeSpec};
 pub use crate::job::*;
 pub use crate::local::DeploymentPhase;
 pub use crate::model::{CheckResult, CheckStatus, ServiceRegistration};

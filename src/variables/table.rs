@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use serde::{Deserialize, Serialize};
 
+use super::key::Key;
 use super::model::{check_items, check_namespace, check_path};
 use super::{KeyFile, Variable, VariableError, VariableMetadata};
 use crate::store::{Record, StateStore, StoreError};
@@ -133,8 +134,7 @@ impl Variables {
                 format!("there are {MOST_VARIABLES} variables, which is the limit: purge some");
             return Err(VariableError::Invalid(why));
         }
-        let any = lock(&self.table.stored).values().next().cloned();
-        let key = self.table.key.key_to_write(any.as_ref().map(|it| &it.sealed[..]))?;
+        let key = self.key_to_write()?;
         let text = rmp_serde::to_vec(&items).map_err(|cause| StoreError::Other(cause.into()))?;
         writer.index += 1;
         let now = SystemTime::now();
@@ -205,6 +205,18 @@ impl Variables {
             }
             None => Ok(stored),
         }
+    }
+
+    fn key_to_write(&self) -> Result<Arc<Key>, VariableError> {
+        let any = lock(&self.table.stored).values().next().cloned();
+        self.table.key.key_to_write(any.as_ref().map(|it| &it.sealed[..]))
+    }
+
+    /// Encrypts a secret that is no variable, with the variables' key.
+    pub(crate) fn seal(&self, name: &str, text: Vec<u8>) -> Result<Vec<u8>, VariableError> {
+        // Two writers must not both make the key file.
+        let _writer = lock(&self.table.writer);
+        self.key_to_write()?.seal(name, text)
     }
 
     pub(crate) fn key(&self) -> Arc<KeyFile> {

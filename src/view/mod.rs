@@ -5,6 +5,8 @@
 #![allow(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod csi;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub mod csi_volume;
 #[cfg(feature = "tasks")]
 pub mod deployment;
 mod device;

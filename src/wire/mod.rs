@@ -18,3 +18,5 @@ pub(crate) mod server;
 mod status;
 #[cfg(feature = "host")]
 pub(crate) mod tap;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub(crate) mod volume_calls;

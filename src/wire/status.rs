@@ -72,6 +72,7 @@ pub(super) fn from_grpc(error: grpcio::Error) -> PluginError {
         RpcStatusCode::DEADLINE_EXCEEDED => of_kind(ErrorKind::TimedOut),
         _ => from_text(text),
     };
+    let error = error.with_status(code.into());
     if is_recoverable(status.details()).unwrap_or(false) { error.recoverable() } else { error }
 }
 

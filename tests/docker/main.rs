@@ -8,6 +8,8 @@
 mod commands;
 mod containers;
 mod cores;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi;
 #[cfg(all(feature = "cli", feature = "devices"))]
 mod devices;
 mod engines;

@@ -3,6 +3,7 @@
 
 mod catalog;
 mod consul;
+mod csi;
 #[path = "../support/hosting.rs"]
 mod hosting;
 #[allow(dead_code)] // The suite `tasks` uses all of it.

@@ -7,6 +7,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod cgroup;
+mod disks;
 mod fixture;
 pub mod gpu;
 mod journal;
@@ -22,6 +23,7 @@ mod soak;
 mod spec;
 mod wait;
 
+pub use disks::Disks;
 pub use fixture::{Fixture, Stream};
 pub use journal::{Call, Journal, Launch};
 pub use namespace::Namespace;

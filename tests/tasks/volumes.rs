@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use hostler::config::VolumeFile;
+use hostler::config::{VolumeDefinition, VolumeFile};
 use hostler::task::{Phase, Shortage, StopOptions, TaskError, VolumeAccessMode, VolumeSpec};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use serde_json::json;
@@ -250,7 +250,10 @@ fn a_request_is_placed_where_nomad_places_it() {
     for (name, more) in [("usual", ""), ("every", &*every)] {
         let file = rig.write("volume.hcl", volume_file(name, more));
         nomad.cli(["volume", "create", "-detach", file.to_str().unwrap()]);
-        let ours = host.volumes().create(&VolumeFile::load(&file).unwrap().volume).unwrap();
+        let VolumeDefinition::Host(spec) = VolumeFile::load(&file).unwrap().volume else {
+            panic!("it is no host volume")
+        };
+        let ours = host.volumes().create(&spec).unwrap();
         let theirs = nomad.wait_for("the volume", || {
             let all = nomad.get("/v1/volumes?type=host");
             let it =

@@ -5,6 +5,8 @@
 //! When the host detaches, the hooks are only dropped.
 
 mod chain;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi_volumes;
 #[cfg(feature = "jobs")]
 mod network;
 #[cfg(feature = "jobs")]
@@ -25,6 +27,8 @@ fn all() -> Vec<Box<dyn AllocHook>> {
     vec![
         #[cfg(feature = "jobs")]
         Box::new(network::Network::default()),
+        #[cfg(all(feature = "csi", feature = "jobs"))]
+        Box::new(csi_volumes::CsiVolumes),
         #[cfg(feature = "jobs")]
         Box::new(services::Services),
     ]

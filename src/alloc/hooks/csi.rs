@@ -1,9 +1,11 @@
 //! A task that is a storage plugin: its socket's directory, and its place in the node.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+#[cfg(all(feature = "csi", feature = "jobs"))]
+use super::volumes_dir;
 use super::{HookOutput, POLL_INTERVAL, Start, TaskHook, dirs, user};
 use crate::alloc::scope::TaskScope;
 use crate::alloc::snapshot::TaskSnapshot;
@@ -42,11 +44,16 @@ impl TaskHook for CsiSocket {
                 dirs::ensure(&dirs::make_passage(&home)?, INNER, 0o700, user.as_ref())?;
             }
         }
-        Ok(output(&task, capabilities.fs_isolation))
+        let output = output(&task, capabilities.fs_isolation);
+        #[cfg(all(feature = "csi", feature = "jobs"))]
+        let output = volumes_dir::add(scope, output, capabilities.fs_isolation)?;
+        Ok(output)
     }
 
     fn tear_down(&mut self, scope: &TaskScope) -> io::Result<()> {
         let task = scope.snapshot();
+        #[cfg(all(feature = "csi", feature = "jobs"))]
+        volumes_dir::remove(scope)?;
         task.spec().csi_plugin.as_ref().map_or(Ok(()), |_| dirs::remove(&home(&task)))
     }
 }
@@ -120,9 +127,12 @@ impl Drop for CsiRegistration {
 fn keep_registered(scope: &TaskScope, plugin: &TaskCsiPlugin, cancel: &Cancel) {
     let (host, task) = (&scope.shared.host, scope.snapshot());
     let (socket, mut has_said) = (home(&task).join(INNER).join(SOCKET), false);
+    // Only a task that has files of its own is given that directory.
+    let volumes_dir =
+        home(&task).join(STAGE).exists().then(|| Path::new(&plugin.stage_publish_base_dir));
     let withdraw = loop {
         let registry_change = host.registry.next_change();
-        match (host.register_csi)(plugin, &socket, &task.alloc.id) {
+        match (host.register_csi)(plugin, &socket, volumes_dir, &task.alloc.id) {
             Ok(withdraw) => break withdraw,
             Err(why) if !std::mem::replace(&mut has_said, true) => {
                 scope.add_message(&format!("its CSI plugin is not registered yet: {why}"));

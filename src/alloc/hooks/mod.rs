@@ -36,6 +36,8 @@ mod templates;
 mod unveil;
 pub(super) mod user;
 pub(super) mod volumes;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod volumes_dir;
 
 use std::io;
 use std::sync::Arc;

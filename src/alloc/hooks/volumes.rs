@@ -1,8 +1,10 @@
 //! Turns a task's `volume_mount` blocks into mounts for its driver.
 
+use std::os::unix::fs::FileTypeExt;
+
 use super::{HookOutput, Start, TaskHook};
-use crate::job::{Group, Task, Volume, VolumeMount};
-use crate::model::{Capabilities, FsIsolation, TaskMount};
+use crate::job::{Group, Task, Volume, VolumeAttachmentMode, VolumeKind, VolumeMount};
+use crate::model::{Capabilities, DeviceNode, FsIsolation, TaskMount};
 use crate::plugin::PluginError;
 
 pub(super) struct Volumes;
@@ -13,18 +15,36 @@ impl TaskHook for Volumes {
         if task.spec().volume_mounts.is_empty() {
             return Ok(output);
         }
-        let (spec, env) = (&task.alloc.spec, start.env()?);
+        let (spec, env, volumes) = (&task.alloc.spec, start.env()?, &start.scope.shared.volumes);
         for (request, mut mount) in
             requested(&spec.group, task.spec(), start.capabilities, |text| env.fill(text))?
         {
-            // The agent file, or the path, may have changed since the allocation was placed.
-            let granted =
-                start.scope.shared.volumes.grant(request, spec.index, &spec.job.id.namespace);
-            let path = granted.map_err(|why| PluginError::other(why).recoverable())?.path;
+            let path = match start.earlier.alloc.volumes.get(&request.name) {
+                Some(published) => published.clone(),
+                None if request.kind == VolumeKind::Csi => {
+                    let why = format!("the CSI volume {:?} is not mounted", request.source);
+                    return Err(PluginError::other(why));
+                }
+                // The agent file, or the path, may have changed since the allocation was placed.
+                None => {
+                    let granted = volumes.grant(request, spec.index, &spec.job.id.namespace);
+                    granted.map_err(|why| PluginError::other(why).recoverable())?.path
+                }
+            };
+            let is_device = request.kind == VolumeKind::Csi
+                && request.attachment_mode == Some(VolumeAttachmentMode::BlockDevice)
+                && path.metadata()?.file_type().is_block_device();
             mount.host_path = path.into_os_string().into_string().map_err(|path| {
                 PluginError::invalid(format!("{path:?} cannot be mounted, since it is not UTF-8"))
             })?;
-            output.mounts.push(mount);
+            // A task may not open a device that is only mounted.
+            if is_device {
+                let TaskMount { host_path, task_path, read_only, .. } = mount;
+                let permissions = if read_only { "r" } else { "rw" }.into();
+                output.device_nodes.push(DeviceNode { host_path, task_path, permissions });
+            } else {
+                output.mounts.push(mount);
+            }
         }
         Ok(output)
     }

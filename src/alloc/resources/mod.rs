@@ -12,6 +12,8 @@ pub(super) use devices::{choose_devices, describe_groups};
 pub(crate) use given::Held;
 pub(super) use ports::current_host_ips;
 use rustix::thread::CpuSet;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub(super) use volumes::csi_volume_name;
 
 use super::device_use::{DeviceIds, each};
 use super::record::{AllocRecord, AllocSpec, Assigned, Origin};

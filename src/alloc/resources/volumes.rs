@@ -1,24 +1,67 @@
-//! Gives an allocation its host volumes, and keeps a volume for one writer to that one.
+//! Gives an allocation its volumes, unless their access modes keep them to other allocations.
 
 use std::collections::BTreeMap;
 
 use crate::alloc::record::{AllocSpec, Origin};
 use crate::alloc::shared::Shared;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+use crate::csi_volumes::VolumeName;
 use crate::job::VolumeAccessMode::SingleNodeSingleWriter;
+use crate::job::{Volume, VolumeKind};
 use crate::volumes::source_name;
 
-/// Each volume that is written to, by name: who writes, and whether it must be the only one.
 #[derive(Default)]
-pub(super) struct Writers(BTreeMap<String, (String, bool)>);
+pub(super) struct Writers {
+    /// Each host volume that is written to, by name: who writes, and whether it must be the only one.
+    host: BTreeMap<String, (String, bool)>,
+    /// The requests for each CSI volume, those that only read too, with their allocations' names.
+    #[cfg(all(feature = "csi", feature = "jobs"))]
+    csi: BTreeMap<VolumeName, Vec<(String, Volume)>>,
+}
 
 impl Writers {
     pub(super) fn add(&mut self, spec: &AllocSpec) {
-        for request in spec.group.volumes.iter().filter(|request| !request.read_only) {
-            let writer =
-                self.0.entry(source_name(request, spec.index)).or_insert((spec.name(), false));
-            writer.1 |= request.access_mode == Some(SingleNodeSingleWriter);
+        for request in &spec.group.volumes {
+            if request.kind == VolumeKind::Host && !request.read_only {
+                let name = source_name(request, spec.index);
+                let writer = self.host.entry(name).or_insert((spec.name(), false));
+                writer.1 |= request.access_mode == Some(SingleNodeSingleWriter);
+            }
+            #[cfg(all(feature = "csi", feature = "jobs"))]
+            if request.kind == VolumeKind::Csi {
+                let others = self.csi.entry(csi_volume_name(spec, request)).or_default();
+                others.push((spec.name(), request.clone()));
+            }
         }
     }
+}
+
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub(in crate::alloc) fn csi_volume_name(spec: &AllocSpec, request: &Volume) -> VolumeName {
+    let (namespace, id) = (spec.job.id.namespace.clone(), source_name(request, spec.index));
+    VolumeName { is_in_cluster: spec.cluster.is_some(), namespace, id }
+}
+
+/// A plugin that is not healthy refuses nothing, since the allocation waits for it.
+#[cfg(all(feature = "csi", feature = "jobs"))]
+fn check_csi(
+    shared: &Shared,
+    spec: &AllocSpec,
+    request: &Volume,
+    writers: &Writers,
+) -> Result<(), String> {
+    let name = csi_volume_name(spec, request);
+    if name.is_in_cluster {
+        // The servers have judged it.
+        return Ok(());
+    }
+    let others = writers.csi.get(&name).map_or(&[][..], Vec::as_slice);
+    shared.host.csi.check_request(&name, request, others)
+}
+
+#[cfg(not(all(feature = "csi", feature = "jobs")))]
+fn check_csi(_: &Shared, _: &AllocSpec, _: &Volume, _: &Writers) -> Result<(), String> {
+    Err("it needs a build of hostler with the features csi and jobs".into())
 }
 
 /// The id of each created volume that `spec` gets, by name.
@@ -30,8 +73,13 @@ pub(super) fn assign(
     let mut ids = BTreeMap::new();
     for request in &spec.group.volumes {
         let name = source_name(request, spec.index);
+        if request.kind == VolumeKind::Csi {
+            check_csi(shared, spec, request, writers)
+                .map_err(|why| format!("CSI volume {name:?}: {why}"))?;
+            continue;
+        }
         let granted = shared.volumes.grant(request, spec.index, &spec.job.id.namespace)?;
-        if let Some((writer, is_sole)) = writers.0.get(&name).filter(|_| !request.read_only)
+        if let Some((writer, is_sole)) = writers.host.get(&name).filter(|_| !request.read_only)
             && (*is_sole || request.access_mode == Some(SingleNodeSingleWriter))
         {
             return Err(format!(

@@ -54,7 +54,7 @@ pub(super) fn required_text(block: Section<'_>, key: &str) -> Parsed<String> {
 }
 
 /// The value that `choices` has for the word at `key`.
-pub(super) fn choice<T: Copy>(
+pub(in crate::config) fn choice<T: Copy>(
     block: Section<'_>,
     key: &str,
     choices: &[(&str, T)],

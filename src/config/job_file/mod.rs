@@ -28,6 +28,7 @@ mod volume;
 use std::io::Read;
 use std::path::Path;
 
+pub(super) use self::blocks::choice;
 pub(super) use self::constraints::on_node as node_constraints;
 use self::document::Document;
 pub use self::variables::JobVariables;

@@ -1,6 +1,8 @@
 //! Requests about the agent's jobs, allocations and tasks.
 
 mod call;
+#[cfg(all(feature = "csi", feature = "jobs"))]
+mod csi_volumes;
 mod deployments;
 mod exec;
 mod files;
@@ -13,10 +15,14 @@ mod serve;
 mod volumes;
 mod watch;
 
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub use csi_volumes::CsiVolumeRequest;
 pub use protocol::*;
 pub(super) use serve::serve;
 pub use watch::Watch;
 
+#[cfg(all(feature = "csi", feature = "jobs"))]
+pub use crate::view::csi_volume::*;
 pub use crate::view::deployment::*;
 pub use crate::view::job::*;
 pub use crate::view::service::*;

@@ -83,8 +83,17 @@ pub enum Request {
 #[serde(rename_all_fields = "PascalCase")]
 pub enum VolumeRequest {
     Create(Box<VolumeSpec>),
-    Status { namespace: String, volume: Option<String> },
-    Delete { namespace: String, volume: String },
+    Status {
+        namespace: String,
+        volume: Option<String>,
+    },
+    Delete {
+        namespace: String,
+        volume: String,
+    },
+    /// It is answered with [`Reply::CsiVolumes`] instead.
+    #[cfg(all(feature = "csi", feature = "jobs"))]
+    Csi(super::csi_volumes::CsiVolumeRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -310,6 +319,8 @@ pub enum Reply {
     Files(Vec<FileView>),
     Node(Box<NodeIdentityView>),
     Volumes(Vec<VolumeView>),
+    #[cfg(all(feature = "csi", feature = "jobs"))]
+    CsiVolumes(Vec<crate::view::csi_volume::CsiVolumeView>),
     Services(Vec<ServiceView>),
     /// The request itself is wrong.
     Invalid {

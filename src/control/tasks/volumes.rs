@@ -1,4 +1,4 @@
-//! The agent's side of each request about host volumes.
+//! The agent's side of each request about volumes.
 
 use super::call::{RequestError, call_with_keepalive};
 use super::protocol::{ALL_NAMESPACES, Reply, VolumeRequest};
@@ -26,6 +26,12 @@ pub(super) fn answer(
         ))),
     };
     let found = match request {
+        #[cfg(all(feature = "csi", feature = "jobs"))]
+        VolumeRequest::Csi(request) => {
+            let volumes = host.csi_volumes();
+            let answer = move || super::csi_volumes::answer(&volumes, request);
+            return Ok(Reply::CsiVolumes(call_with_keepalive(connection, answer)?));
+        }
         VolumeRequest::Create(spec) => {
             vec![call_with_keepalive(connection, move || volumes.create(&spec))?]
         }

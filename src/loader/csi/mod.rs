@@ -5,6 +5,7 @@ mod plugin;
 mod socket;
 
 use std::cell::LazyCell;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -21,6 +22,7 @@ use super::{
 use crate::model::{CsiInfo, PluginInfo, PluginKind};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
 use crate::sys::descriptors;
+use crate::wire::client::Connection;
 
 /// The first and the longest delay between checks for a missing socket. The delay doubles.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(250)];
@@ -37,6 +39,26 @@ pub(crate) struct CsiLink {
     identity: Vec<CsiInfo>,
     /// Its process, if the host runs it.
     pub(crate) child: Option<Child>,
+}
+
+/// How other threads call a CSI plugin.
+#[derive(Clone)]
+pub(crate) struct CsiService {
+    pub(crate) id: String,
+    pub(crate) connection: Connection,
+    /// The connection reaches the plugin through this descriptor, so its number must not be reused.
+    socket: Arc<File>,
+    /// [`CsiPlugin::volumes_dir`].
+    pub(crate) volumes_dir: Option<PathBuf>,
+    pub(crate) records: Vec<CsiInfo>,
+}
+
+impl CsiService {
+    /// Whether both have one socket, and records that differ at most in their times.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.socket, &other.socket)
+            && self.records.iter().zip(&other.records).all(|(a, b)| a.eq_ignoring_time(b))
+    }
 }
 
 impl Loader {
@@ -202,6 +224,17 @@ impl CsiLink {
             record.update_time = SystemTime::now();
         }
         Ok(self.identity.clone())
+    }
+
+    /// The plugin as the last fingerprint has found it.
+    pub(crate) fn service(&self) -> CsiService {
+        CsiService {
+            id: self.plugin.id.clone(),
+            connection: self.socket.client.connection.clone(),
+            socket: self.socket.file.clone(),
+            volumes_dir: self.plugin.volumes_dir.clone(),
+            records: self.identity.clone(),
+        }
     }
 
     /// Records a supervised plugin, so that a later host can stop it.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::model::{CsiInfo, CsiKind, printable};
 
-/// A storage plugin for a host to fingerprint: what a `csi_plugin` block says.
+/// A storage plugin of a host: what a `csi_plugin` block says.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct CsiPlugin {
@@ -15,6 +15,8 @@ pub struct CsiPlugin {
     pub(crate) health_timeout: Duration,
     /// Set if the plugin runs as a task.
     pub(crate) alloc_id: Option<String>,
+    /// Where a task that has files of its own sees the directory in which it mounts volumes.
+    pub(crate) volumes_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +44,8 @@ impl CsiPlugin {
     }
 
     fn new(id: String, kind: CsiKind, endpoint: Endpoint) -> Self {
-        Self { id, kind, endpoint, health_timeout: Duration::from_secs(30), alloc_id: None }
+        let health_timeout = Duration::from_secs(30);
+        Self { id, kind, endpoint, health_timeout, alloc_id: None, volumes_dir: None }
     }
 
     /// How long its socket is waited for, and how long a supervised plugin may be unhealthy

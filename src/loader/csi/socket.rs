@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::loader::Loader;
@@ -18,7 +19,7 @@ pub(super) struct Socket {
     path: PathBuf,
     /// The socket file itself. gRPC connects through this descriptor, so the path may have any
     /// length, and gRPC cannot reconnect to a new socket whose identity has not been read.
-    file: File,
+    pub(super) file: Arc<File>,
 }
 
 impl Socket {
@@ -37,7 +38,7 @@ impl Socket {
         Ok(Self {
             client: CsiClient { connection, timeout, cancel: cancel.clone() },
             path: path.to_owned(),
-            file,
+            file: file.into(),
         })
     }
 

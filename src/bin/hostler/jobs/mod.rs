@@ -3,6 +3,8 @@
 mod agent;
 pub mod alloc;
 mod checks;
+#[cfg_attr(not(all(feature = "csi", feature = "jobs")), path = "csi_volume_absent.rs")]
+mod csi_volume;
 pub mod deployment;
 mod exec;
 mod flags;

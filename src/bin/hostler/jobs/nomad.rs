@@ -72,10 +72,8 @@ const FLAGS: &[(&[&str], &str, Effect)] = &[
     (&["job restart"], "yes", Nothing),
     (&["job revert"], "consul-token= vault-token=", Warning),
     (&["job stop"], "eval-priority= global", Warning),
-    (&["volume create"], "policy-override", Warning),
+    (&["volume create", "volume register"], "policy-override", Warning),
     (&["volume delete"], "force", Warning),
-    (&["volume delete"], "secret=", Refusal("it is for csi volumes, which hostler lacks")),
-    (&["volume status"], "plugin_id=", Refusal("it is for csi volumes, which hostler lacks")),
     (&["node status"], "allocs os page-token= per-page=", Nothing),
     (&["node status"], "filter=", Refusal("hostler has one node; give -json to `jq` instead")),
     (&["node status"], "stats", Refusal("hostler has `hostler stats` and `hostler task stats`")),
@@ -116,8 +114,7 @@ const MISSING: &[(&str, &str, &str)] = &[
     ("node", "drain eligibility", "job stop"),
     ("node", "config identity intro meta pool", "node status"),
     ("volume", "claim detach snapshot", "volume status"),
-    ("volume", "init register", "volume create"),
-    ("volume", "deregister", "volume delete"),
+    ("volume", "init", "volume create"),
 ];
 
 /// Whether the command is spelt as in Nomad, and so has its exit codes.

@@ -1,18 +1,18 @@
 //! `hostler volume`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use hostler::config::VolumeFile;
+use hostler::config::{VolumeDefinition, VolumeFile};
 use hostler::control::tasks::{ALL_NAMESPACES, Reply, Request, VolumeRequest, VolumeView};
 
 use super::flags::Namespace;
-use super::{agent, tables};
+use super::{agent, csi_volume, tables};
 use crate::common::Common;
 use crate::failure::{Failure, Outcome};
 use crate::show::{self, Table};
 
-/// Create, print and delete the agent's host volumes, as with Nomad
+/// Create, print and delete the agent's host and CSI volumes, as with Nomad
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hostler volume create database.volume.hcl")]
 pub struct Args {
@@ -23,17 +23,25 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     Create(CreateArgs),
+    Register(RegisterArgs),
     Status(StatusArgs),
+    Deregister(DeregisterArgs),
     Delete(DeleteArgs),
 }
 
-/// Make a directory that jobs can mount, from one of Nomad's volume files
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Kind {
+    Host,
+    Csi,
+}
+
+/// Make a volume that jobs can mount, from one of Nomad's volume files
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hostler volume create database.volume.hcl")]
 struct CreateArgs {
     /// The volume file, or - for stdin
     file: PathBuf,
-    /// Update the volume with this id, or the start of it
+    /// Update the host volume with this id, or the start of it
     #[arg(long)]
     id: Option<String>,
     /// Print only the volume's name and id
@@ -43,17 +51,43 @@ struct CreateArgs {
     namespace: Namespace,
 }
 
-/// List the created volumes, or print one with its allocations
+/// Let jobs mount a CSI volume that its storage system has already
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hostler volume register share.volume.hcl")]
+struct RegisterArgs {
+    /// The volume file, or - for stdin
+    file: PathBuf,
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+/// Forget a CSI volume that no allocation has, and leave it in its storage system
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hostler volume deregister share")]
+struct DeregisterArgs {
+    /// The volume's id
+    volume: String,
+    /// Drop the claims of allocations whose tasks have ended, without a call to the plugin
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+/// List the volumes, or print one with its allocations
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  hostler volume status\n  hostler volume status -type host database"
 )]
 struct StatusArgs {
-    /// A volume's name, its id, or the start of its id
+    /// A host volume's name, or a volume's id or the start of it
     volume: Option<String>,
-    /// The type of volume, which must be host
-    #[arg(long = "type", value_name = "TYPE", default_value = "host")]
-    kind: String,
+    /// Only volumes of this type
+    #[arg(long = "type", value_name = "TYPE")]
+    kind: Option<Kind>,
+    /// Only volumes of the plugin whose id begins so
+    #[arg(long = "plugin_id", value_name = "ID", default_value = "", hide_default_value = true)]
+    plugin_id: String,
     /// Leave out its capabilities and allocations
     #[arg(long)]
     short: bool,
@@ -64,15 +98,18 @@ struct StatusArgs {
     namespace: Namespace,
 }
 
-/// Remove a created volume that no allocation has, with all its files
+/// Remove a volume that no allocation has, with all its files
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hostler volume delete -type host database")]
 struct DeleteArgs {
-    /// The volume's name, or at least 8 characters of its id
+    /// A CSI volume's id; a host volume's name, or at least 8 characters of its id
     volume: String,
-    /// The type of volume, which must be host. As in Nomad, that is not the default
+    /// The type of volume
     #[arg(long = "type", value_name = "TYPE", default_value = "csi")]
-    kind: String,
+    kind: Kind,
+    /// A secret for a CSI volume's plugin, beside the volume's own. It may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    secret: Vec<String>,
     #[command(flatten)]
     namespace: Namespace,
 }
@@ -80,6 +117,13 @@ struct DeleteArgs {
 pub fn run(args: Args, common: &Common) -> Outcome {
     match args.command {
         Command::Create(args) => create(args, common),
+        Command::Register(args) => {
+            let (volume, namespace) = read(&args.file, &args.namespace)?;
+            csi_volume::submit(volume, namespace, true, common)
+        }
+        Command::Deregister(args) => {
+            csi_volume::deregister(args.namespace.name(), args.volume, args.force, common)
+        }
         Command::Status(args) => status(args, common),
         Command::Delete(args) => delete(args, common),
     }?;
@@ -97,21 +141,24 @@ fn ask_for_one(request: VolumeRequest, common: &Common) -> Result<VolumeView, Fa
     ask(request, common)?.pop().ok_or_else(agent::unexpected)
 }
 
-fn check_type(kind: &str) -> Result<(), Failure> {
-    match kind {
-        "host" => Ok(()),
-        _ => Err(Failure::usage(format!("{kind:?} volumes are not supported: give -type host"))),
-    }
+/// The file's volume, and the flag's namespace if the file names none.
+fn read(file: &Path, flag: &Namespace) -> Result<(VolumeDefinition, Option<String>), Failure> {
+    let VolumeFile { volume, names_a_namespace, .. } = match file == "-" {
+        true => VolumeFile::read("<stdin>", std::io::stdin())?,
+        false => VolumeFile::load(file)?,
+    };
+    Ok((volume, Some(flag.name()).filter(|name| !names_a_namespace && name != ALL_NAMESPACES)))
 }
 
 fn create(args: CreateArgs, common: &Common) -> Result<(), Failure> {
-    let VolumeFile { volume: mut spec, names_a_namespace, .. } = match args.file == *"-" {
-        true => VolumeFile::read("<stdin>", std::io::stdin())?,
-        false => VolumeFile::load(&args.file)?,
+    let (volume, namespace) = read(&args.file, &args.namespace)?;
+    let VolumeDefinition::Host(mut spec) = volume else {
+        if args.id.is_some() {
+            return Err(Failure::usage("-id is for host volumes: a CSI volume's is in its file"));
+        }
+        return csi_volume::submit(volume, namespace, false, common);
     };
-    if !names_a_namespace && args.namespace.name() != ALL_NAMESPACES {
-        spec.namespace = args.namespace.name();
-    }
+    spec.namespace = namespace.unwrap_or(spec.namespace);
     if let Some(id) = args.id {
         let request = VolumeRequest::Status { namespace: spec.namespace.clone(), volume: Some(id) };
         spec.id = Some(ask_for_one(request, common)?.id);
@@ -126,45 +173,88 @@ fn create(args: CreateArgs, common: &Common) -> Result<(), Failure> {
 }
 
 fn status(args: StatusArgs, common: &Common) -> Result<(), Failure> {
-    check_type(&args.kind)?;
-    let is_list = args.volume.is_none();
-    let request = VolumeRequest::Status { namespace: args.namespace.name(), volume: args.volume };
-    match (&ask(request, common)?[..], is_list, common.json) {
-        ([volume], false, true) => show::json(volume),
-        ([volume], false, false) if args.short => show::text(&fields(volume)),
-        ([volume], false, false) => {
-            let mut capabilities = Table::new(["ACCESS MODE", "ATTACHMENT MODE"]);
-            for capability in &volume.requested_capabilities {
-                capabilities.row([
-                    &capability.access_mode.to_string(),
-                    &capability.attachment_mode.to_string(),
-                ]);
-            }
-            let allocations = tables::allocations(&volume.allocations, args.verbose);
-            show::text(&show::sections([fields(volume), capabilities.render(), allocations]))
-        }
-        (volumes, _, true) => show::json(&volumes),
-        ([], ..) => show::text(&show::line("No dynamic host volumes")),
-        (volumes, ..) => {
-            let mut table = Table::new(["ID", "NAME", "NAMESPACE", "PLUGIN ID", "STATE"]);
-            for it in volumes {
-                table.row([
-                    tables::id(&it.id, args.verbose),
-                    &it.name,
-                    &it.namespace,
-                    &it.plugin_id,
-                    &it.state,
-                ]);
-            }
-            show::text(&table.render())
+    let (namespace, name) = (args.namespace.name(), args.volume.as_deref().unwrap_or_default());
+    let csi = match args.kind {
+        Some(Kind::Host) => None,
+        _ => Some(csi_volume::Found::ask(&namespace, name, &args.plugin_id, common)?),
+    };
+    let mut host = match args.kind {
+        Some(Kind::Csi) => Vec::new(),
+        _ => ask(VolumeRequest::Status { namespace: namespace.clone(), volume: None }, common)?,
+    };
+    host.retain(|it| it.plugin_id.starts_with(&args.plugin_id));
+    let csi = csi.filter(|found| !found.ids().is_empty());
+    if name.is_empty() {
+        return list(&host, csi, &args, common);
+    }
+
+    let is_hosts_name = host.iter().any(|it| it.name == name);
+    match csi.as_ref().map(|found| (found, found.ids())) {
+        Some((_, ids)) if is_hosts_name && ids.contains(&name) => Err(Failure::usage(format!(
+            "{name:?} is both a host volume and a CSI volume: give -type"
+        ))),
+        Some((_, ids)) if !is_hosts_name && ids.len() > 1 => Err(Failure::failed(format!(
+            "{name:?} fits several CSI volumes: give a namespace, and one of the ids {ids:?}"
+        ))),
+        Some((found, _)) if !is_hosts_name && common.json => show::json(&found.json()[0]),
+        Some((found, _)) if !is_hosts_name => show::text(&found.details(args.short, args.verbose)),
+        _ if args.kind == Some(Kind::Csi) => Err(Failure::failed(format!(
+            "no CSI volume of the namespace {namespace:?} has the id {name:?}: list the volumes to see theirs"
+        ))),
+        _ => {
+            let request = VolumeRequest::Status { namespace, volume: Some(name.into()) };
+            details(&ask_for_one(request, common)?, &args, common)
         }
     }
 }
 
+fn details(volume: &VolumeView, args: &StatusArgs, common: &Common) -> Result<(), Failure> {
+    if common.json {
+        return show::json(volume);
+    } else if args.short {
+        return show::text(&fields(volume));
+    }
+    let mut capabilities = Table::new(["ACCESS MODE", "ATTACHMENT MODE"]);
+    for it in &volume.requested_capabilities {
+        capabilities.row([&it.access_mode.to_string(), &it.attachment_mode.to_string()]);
+    }
+    let allocations = tables::allocations(&volume.allocations, args.verbose);
+    show::text(&show::sections([fields(volume), capabilities.render(), allocations]))
+}
+
+fn list(
+    host: &[VolumeView],
+    csi: Option<csi_volume::Found>,
+    args: &StatusArgs,
+    common: &Common,
+) -> Result<(), Failure> {
+    if common.json {
+        let host = host.iter().map(|it| serde_json::json!(it));
+        return show::json(&Vec::from_iter(host.chain(csi.iter().flat_map(|it| it.json()))));
+    } else if host.is_empty() && csi.is_none() {
+        return show::text(&show::line(match args.kind {
+            Some(Kind::Csi) => "No CSI volumes",
+            Some(Kind::Host) => "No dynamic host volumes",
+            None => "No dynamic host volumes, and no CSI volumes",
+        }));
+    }
+    let mut table = Table::new(["ID", "NAME", "NAMESPACE", "PLUGIN ID", "STATE"]);
+    for it in host {
+        let id = tables::id(&it.id, args.verbose);
+        table.row([id, &it.name, &it.namespace, &it.plugin_id, &it.state]);
+    }
+    let tables = [(!host.is_empty()).then(|| table.render()), csi.map(|found| found.table())];
+    show::text(&show::sections(tables.into_iter().flatten()))
+}
+
 fn delete(args: DeleteArgs, common: &Common) -> Result<(), Failure> {
-    check_type(&args.kind)?;
-    let request = VolumeRequest::Delete { namespace: args.namespace.name(), volume: args.volume };
-    match ask_for_one(request, common)? {
+    let namespace = args.namespace.name();
+    if args.kind == Kind::Csi {
+        return csi_volume::delete(namespace, args.volume, &args.secret, common);
+    } else if !args.secret.is_empty() {
+        return Err(Failure::usage("-secret is for CSI volumes: remove the flag"));
+    }
+    match ask_for_one(VolumeRequest::Delete { namespace, volume: args.volume }, common)? {
         volume if common.json => show::json(&volume),
         volume => {
             show::text(&show::line(format_args!("Successfully deleted volume {:?}!", volume.id)))

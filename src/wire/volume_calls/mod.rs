@@ -1,0 +1,11 @@
+//! The calls of a CSI plugin's controller and node services that volumes need.
+
+mod client;
+mod controller;
+mod data;
+mod node;
+
+pub(crate) use client::{CallError, Code, VolumeClient};
+pub(crate) use data::{
+    Capability, CapacityRange, Map, NewVolume, Page, RemoteVolume, Snapshot, VolumeReport,
+};

@@ -1,0 +1,7 @@
+//! CSI volumes, against the Go fixture.
+
+mod claims;
+mod commands;
+mod faults;
+mod recovery;
+mod scene;
