@@ -159,6 +159,8 @@ pub(super) fn info(view: &AllocView) -> AllocInfo {
         _ if has(Phase::Failed) => AllocPhase::Failed,
         true => AllocPhase::Complete,
         false if has(Phase::Running) || has(Phase::Stopping) => AllocPhase::Running,
+        // It is being torn down.
+        false if !has(Phase::Pending) => AllocPhase::Running,
         false => AllocPhase::Pending,
     };
     let started_last = (0..tasks.len()).max_by_key(|&index| tasks[index].started_at);
@@ -185,6 +187,7 @@ pub(super) fn info(view: &AllocView) -> AllocInfo {
         ports: started_last.map(|index| view.snapshot(index).ports()).unwrap_or_default(),
         tasks,
         checks: view.check_results(),
+        network: view.network().as_deref().cloned(),
         created_at: record.created_at,
         finished_at: record.finished_at,
     }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::TaskInfo;
 use super::deployment::Deployment;
 use crate::job::{FieldChange, Job, JobId, JobKind};
-use crate::model::{CheckResult, PortMapping};
+use crate::model::{AllocNetwork, CheckResult, PortMapping};
 
 /// A job as it is at one moment.
 #[derive(Clone, Debug)]
@@ -215,6 +215,8 @@ pub struct AllocInfo {
     pub dir: PathBuf,
     /// Its ports.
     pub ports: Vec<PortMapping>,
+    /// Its addresses in a bridge or CNI network, while it has them.
+    pub network: Option<AllocNetwork>,
     /// Its tasks, in the order written.
     pub tasks: Vec<TaskInfo>,
     /// The checks of the services that it has registered now.

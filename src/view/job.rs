@@ -197,6 +197,8 @@ pub struct AllocView {
     #[serde(default)]
     pub checks: Vec<super::service::CheckJson>,
     pub allocated_resources: AllocatedView,
+    #[serde(default)]
+    pub network_status: Option<NetworkStatusView>,
     #[serde(rename = "DeploymentID", default)]
     pub deployment_id: String,
     pub deployment_status: Option<DeploymentStatusView>,
@@ -205,6 +207,15 @@ pub struct AllocView {
     pub dir: String,
     pub create_time: u64,
     pub modify_time: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NetworkStatusView {
+    pub interface_name: String,
+    pub address: String,
+    #[serde(rename = "AddressIPv6")]
+    pub address_ipv6: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -311,6 +322,11 @@ impl From<AllocInfo> for AllocView {
                 tasks: alloc.tasks.iter().map(resources).collect(),
                 shared: SharedResourcesView { ports: ports.collect() },
             },
+            network_status: alloc.network.map(|network| NetworkStatusView {
+                interface_name: network.interface,
+                address: network.address,
+                address_ipv6: network.address_ipv6,
+            }),
             task_states: alloc.tasks.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
             deployment_id: alloc.deployment_id.unwrap_or_default(),
             deployment_status,

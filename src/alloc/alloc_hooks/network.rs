@@ -123,6 +123,10 @@ fn begin(step: &Step<'_>) -> Result<State, PluginError> {
         capabilities.push(found.capabilities().map_err(from_driver)?);
     }
     let maker = group_network::maker(group, &capabilities).map_err(PluginError::invalid)?;
+    if maker.is_none() && !rustix::process::geteuid().is_root() {
+        let text = "a network namespace needs root: run hostler as root, or use the mode \"host\"";
+        return Err(PluginError::other(text));
+    }
     let state = State { maker: maker.map(Into::into), ..State::default() };
     step.store(&state)?;
     Ok(state)

@@ -227,6 +227,7 @@ fn ports(alloc: &AllocView) -> String {
 }
 
 pub fn alloc(alloc: &AllocView, whole_ids: bool) -> String {
+    let network = alloc.network_status.as_ref();
     let status = alloc.deployment_status.as_ref();
     let health =
         status.map(|it| it.healthy.map_or("unset", |is| if is { "healthy" } else { "unhealthy" }));
@@ -246,6 +247,8 @@ pub fn alloc(alloc: &AllocView, whole_ids: bool) -> String {
         ("Previous Alloc ID", id(&alloc.previous_allocation, whole_ids)),
         ("Reschedule At", &text(alloc.reschedule_time.map(time_of))),
         ("Ports", &ports(alloc)),
+        ("Address", network.map_or("", |it| &it.address)),
+        ("IPv6 Address", network.map_or("", |it| &it.address_ipv6)),
         ("Directory", &alloc.dir),
     ])
 }
