@@ -68,6 +68,8 @@ mod batcher;
 pub mod builtin;
 #[cfg(feature = "host")]
 pub mod check;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 #[cfg(feature = "host")]
 pub mod config;
 #[cfg(feature = "jobs")]

@@ -44,6 +44,8 @@ pub struct AgentConfig {
     pub(crate) drivers: DriverOptions,
     pub(crate) telemetry: Telemetry,
     pub(crate) tls: TlsConfig,
+    #[cfg(feature = "cluster")]
+    pub(crate) cluster: super::cluster::ClusterConfig,
     /// By label.
     pub(crate) plugins: BTreeMap<String, PluginBlock>,
     /// By id.
@@ -107,6 +109,12 @@ impl AgentConfig {
         self.job_dir.as_deref()
     }
 
+    /// Whether the files name a cluster's servers.
+    #[cfg(feature = "cluster")]
+    pub fn names_servers(&self) -> bool {
+        !self.cluster.servers.is_empty()
+    }
+
     /// Warnings about settings that loaded but may be mistakes, one line each.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -134,6 +142,8 @@ impl AgentConfig {
         replace(&mut self.client.region, top.text("region")?);
         self.telemetry.add(top, &mut self.warnings)?;
         tls::add(&mut self.tls, top, &mut self.warnings)?;
+        #[cfg(feature = "cluster")]
+        self.cluster.add(top)?;
         for client in top.blocks("client")? {
             self.add_client(client)?;
         }

@@ -4,6 +4,8 @@ mod agent;
 mod apply;
 mod artifact;
 mod client;
+#[cfg(feature = "cluster")]
+pub(crate) mod cluster;
 mod consul;
 pub(crate) mod csi;
 #[cfg(all(feature = "csi", feature = "jobs"))]

@@ -3,6 +3,7 @@
 
 #[path = "../support/hosting.rs"]
 mod hosting;
+mod node;
 #[allow(dead_code)] // The suite `tasks` uses all of it.
 #[path = "../tasks/rig.rs"]
 mod rig;

@@ -503,7 +503,9 @@ impl Agent {
 
     /// Starts the agent, and returns at once.
     pub fn launch(&self) {
-        self.launch_from(&mut self.command(&["agent"]));
+        let args: &[_] =
+            if self.kind == Kind::Hostler { &["agent", "-client"] } else { &["agent"] };
+        self.launch_from(&mut self.command(args));
     }
 
     /// The same, for a command that becomes the agent.

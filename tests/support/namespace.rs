@@ -77,7 +77,8 @@ impl Namespace {
         self.inside(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap()
     }
 
-    fn inside<T: Send>(&self, open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    /// Runs `open` on a thread in the network namespace.
+    pub fn inside<T: Send>(&self, open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         // Only this short-lived thread moves. A socket stays in the namespace that it was made in.
         let enter = || {
             move_into_link_name_space(self.network.as_fd(), Some(LinkNameSpaceType::Network))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, never, select, unbounded};
 use hostler::Host;
+use hostler::config::AgentConfig;
 use hostler::control::{Reloaded, Server};
 use hostler::metrics::Endpoint;
 use hostler::plugin::Cancel;
@@ -13,6 +14,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 
 use crate::background::{self, Launcher, Side};
+use crate::client::{self, Client};
 use crate::common::Common;
 use crate::failure::{Failure, Outcome};
 use crate::job_dir::JobDirectory;
@@ -27,8 +29,9 @@ Signals:
   SIGHUP           read the config, the plugin directory and the job directory again
   SIGUSR2          exit, and leave the plugins running for the next agent
 
-Example:
-  hostler agent --config /etc/hostler.d --data-dir /var/lib/hostler")]
+Examples:
+  hostler agent --config /etc/hostler.d --data-dir /var/lib/hostler
+  hostler agent -client -servers=10.0.0.1")]
 pub struct Args {
     /// Return when the agent is ready, and leave it running
     #[arg(long)]
@@ -36,6 +39,8 @@ pub struct Args {
     /// Declare the job files in DIR, now and at each reload [default: job_dir in the config]
     #[arg(long, value_name = "DIR")]
     job_dir: Option<PathBuf>,
+    #[command(flatten)]
+    client: Client,
 }
 
 /// From the signal that ends the agent to its exit. Plugins are killed long before this.
@@ -62,17 +67,21 @@ pub fn run(args: Args, common: &Common) -> Outcome {
     // Before the host starts, so that a signal during the start waits in the channel.
     let (sender, signals) = unbounded();
     let (canceller, ended) = Cancel::new();
-    let mut canceller = Some(canceller);
+    let (second_canceller, ended_twice) = Cancel::new();
+    let mut cancellers = vec![second_canceller, canceller];
     signals::catch(&[SIGTERM, SIGINT, SIGHUP, SIGUSR2], move |signal| {
         let _ = sender.send(signal);
-        canceller.take_if(|_| signal != SIGHUP);
+        cancellers.pop_if(|_| signal != SIGHUP);
     })?;
     let settings = common.settings()?;
     let data_dir = settings.data_dir()?;
     // Not interrupted: only a host that has started can stop the drivers that it found running.
-    let host = settings.builder.start()?;
+    let host = args.client.builder(&settings).start()?;
     let ending = Server::bind(&host, &data_dir).map_err(Failure::from).and_then(|server| {
-        let metrics = Endpoint::bind(&settings.config)?;
+        // A node's own listener serves its metrics.
+        let alone =
+            if args.client.is_wanted() { &AgentConfig::default() } else { &settings.config };
+        let metrics = Endpoint::bind(alone)?;
         let agent = Agent {
             host: &host,
             data_dir: &data_dir,
@@ -80,6 +89,9 @@ pub fn run(args: Args, common: &Common) -> Outcome {
             job_dir_flag: args.job_dir,
             job_files: JobDirectory::start(&host, server.job_file_errors.clone())?,
             ended: &ended,
+            ended_twice: &ended_twice,
+            client: &args.client,
+            config: &settings.config,
         };
         let job_dir = settings.config.job_dir().map(Into::into);
         let served =
@@ -104,6 +116,11 @@ struct Agent<'a> {
     job_files: JobDirectory,
     /// Cancelled by a signal that ends the agent.
     ended: &'a Cancel,
+    /// Cancelled by a second one.
+    ended_twice: &'a Cancel,
+    client: &'a Client,
+    /// As it was at the start.
+    config: &'a AgentConfig,
 }
 
 impl Agent<'_> {
@@ -152,6 +169,7 @@ impl Agent<'_> {
 
     fn end(&self, signal: i32) -> Ending {
         notify(&[NotifyState::Stopping]);
+        client::drain_if_due(self.host, self.config, signal, self.ended_twice);
         #[cfg(feature = "tasks")]
         if signal != SIGUSR2 {
             crate::machine_shutdown::stop_tasks_if_due(self.host);
@@ -215,7 +233,8 @@ impl Agent<'_> {
             log::warn!("a new data_dir counts only after a restart: {data_dir:?} stays in use");
         }
         // The default plugin directory must stay that of the data directory in use.
-        self.host.reload(settings.builder.data_dir(data_dir).interrupt_on(self.ended.clone()))?;
+        let builder = self.client.builder(&settings);
+        self.host.reload(builder.data_dir(data_dir).interrupt_on(self.ended.clone()))?;
         Ok(self.job_dir_flag.clone().or(settings.config.job_dir().map(Into::into)))
     }
 }

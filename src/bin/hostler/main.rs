@@ -12,6 +12,8 @@ mod background;
 mod bench;
 mod cdi;
 mod check;
+#[cfg_attr(not(feature = "cluster"), path = "client_absent.rs")]
+mod client;
 mod common;
 mod completions;
 mod failure;

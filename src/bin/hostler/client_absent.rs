@@ -1,0 +1,29 @@
+//! Refuses `-client` in a build that cannot join a cluster.
+
+use hostler::config::AgentConfig;
+use hostler::plugin::Cancel;
+use hostler::{Host, HostBuilder};
+
+use crate::common::Settings;
+
+#[derive(Clone, clap::Args)]
+pub struct Client {
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "", value_parser = refuse)]
+    client: Option<bool>,
+}
+
+fn refuse(_: &str) -> Result<bool, &'static str> {
+    Err("it needs a build of hostler with the feature cluster")
+}
+
+impl Client {
+    pub fn is_wanted(&self) -> bool {
+        self.client.is_some()
+    }
+
+    pub fn builder(&self, settings: &Settings) -> HostBuilder {
+        settings.builder.clone()
+    }
+}
+
+pub fn drain_if_due(_: &Host, _: &AgentConfig, _: i32, _: &Cancel) {}

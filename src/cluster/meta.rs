@@ -1,0 +1,76 @@
+//! The node's meta: the agent file's, under what `nomad node meta apply` has set or removed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Record, StateStore, StoreError};
+
+const KEY: &str = "self";
+/// The most bytes in the keys and values of the dynamic meta. Each registration carries them.
+const MOST_BYTES: usize = 1 << 20;
+
+/// `None` hides a key of the agent file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct DynamicMeta {
+    pub(super) values: BTreeMap<String, Option<String>>,
+}
+
+impl Record for DynamicMeta {
+    const KIND: &'static str = "cluster_meta";
+}
+
+impl DynamicMeta {
+    pub(super) fn load(store: &dyn StateStore) -> Result<Self, StoreError> {
+        Ok(Self::load_all(store)?.pop().map(|(_, meta)| meta).unwrap_or_default())
+    }
+
+    /// Stores the changes, and only then takes them.
+    pub(super) fn apply(
+        &mut self,
+        changes: BTreeMap<String, Option<String>>,
+        of_file: &BTreeMap<String, String>,
+        store: &dyn StateStore,
+    ) -> Result<(), String> {
+        if changes.is_empty() {
+            return Err("no meta was given: name a key to set or to remove".into());
+        }
+        if let Some(key) = changes.keys().find(|key| !is_key(key)) {
+            return Err(format!(
+                "the key {:?} is no identifier: use letters, digits, - and _, with dots between parts",
+                crate::model::shorten(key, 200)
+            ));
+        }
+        let mut changed = self.clone();
+        changed.values.extend(changes);
+        changed.values.retain(|key, value| value.is_some() || of_file.contains_key(key));
+        let size = |(key, value): (&String, &Option<String>)| {
+            key.len() + value.as_ref().map_or(0, String::len)
+        };
+        if changed.values.iter().map(size).sum::<usize>() > MOST_BYTES {
+            return Err(format!("the meta would be over its limit of {MOST_BYTES} bytes"));
+        }
+        changed.save(store, KEY).map_err(|error| error.to_string())?;
+        *self = changed;
+        Ok(())
+    }
+
+    pub(super) fn over(&self, of_file: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let mut all = of_file.clone();
+        for (key, value) in &self.values {
+            match value {
+                Some(value) => all.insert(key.clone(), value.clone()),
+                None => all.remove(key),
+            };
+        }
+        all
+    }
+}
+
+/// Whether a job can name it as `${meta.KEY}`.
+fn is_key(key: &str) -> bool {
+    key.split('.').all(|part| {
+        part.starts_with(|first: char| first.is_alphabetic() || first == '_')
+            && part.chars().all(|letter| letter.is_alphanumeric() || "-_".contains(letter))
+    })
+}
