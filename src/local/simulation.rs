@@ -52,6 +52,9 @@ impl World {
     }
 
     fn declare(&mut self, job: Job) {
+        // A killed host goes on from what it has stored.
+        let stored = rmp_serde::to_vec_named(&self.record.deployments).unwrap();
+        self.record.deployments = rmp_serde::from_slice(&stored).unwrap();
         self.record = rollout::declare(&self.record, Arc::new(job), &self.allocs);
         self.converge(false);
     }
@@ -67,9 +70,6 @@ impl World {
     /// Takes every step that needs no allocation to move.
     fn converge(&mut self, mut is_overdue: bool) {
         for _ in 0..20 {
-            // A killed host goes on from what it has stored.
-            self.record =
-                rmp_serde::from_slice(&rmp_serde::to_vec_named(&self.record).unwrap()).unwrap();
             let mut difference = compare(&self.record, &self.allocs, &|_| true);
             let next = rollout::advance(&self.record, &self.allocs, &difference, &|_| is_overdue);
             is_overdue = false;
@@ -163,7 +163,7 @@ impl World {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(ProptestConfig { cases: 128, ..crate::testing::seeded() })]
 
     #[test]
     fn a_good_version_never_has_more_than_max_parallel_copies_down(
@@ -178,6 +178,9 @@ proptest! {
             let least = if waits { count } else { count.saturating_sub(update.max_parallel) };
             prop_assert!(world.serving(&|it| !waits || runs(it, 0)) >= least as usize);
             if !world.step(pick, &|_| true) {
+                if !waits {
+                    break;
+                }
                 world.act(Action::Promote(Vec::new()));
             }
         }

@@ -9,6 +9,7 @@ mod hosting;
 #[allow(dead_code)] // The suite `tasks` uses all of it.
 #[path = "../tasks/rig.rs"]
 mod rig;
+mod shop;
 #[path = "../support/mod.rs"]
 mod support;
 mod updates;
