@@ -90,6 +90,8 @@ pub mod internals;
 mod job;
 #[cfg(feature = "tasks")]
 mod keeper;
+#[cfg(any(feature = "cli", feature = "cluster"))]
+mod listener;
 #[cfg(feature = "host")]
 mod loader;
 #[cfg(feature = "tasks")]
@@ -104,7 +106,6 @@ pub mod plugin;
 #[cfg(feature = "host")]
 mod plugin_manager;
 #[cfg(feature = "cluster")]
-#[allow(dead_code, unused_imports)]
 mod rpc;
 pub mod schema;
 #[cfg(feature = "jobs")]

@@ -1,13 +1,21 @@
 //! What allocations know of the cluster that their host has joined.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
 use super::backend::Backend;
 use crate::plugin::Cancel;
 use crate::sys::thread::lock;
 
+/// The way to the data of an allocation that ran on another node.
+pub(crate) trait EarlierData: Send + Sync {
+    /// A tar archive. An error of the kind `NotConnected` says that no server could be asked.
+    fn open(&self, alloc_id: &str, token: &str, cancel: &Cancel) -> io::Result<Box<dyn Read>>;
+}
+
 pub(crate) struct ClusterLink {
+    pub(crate) earlier_data: Arc<dyn EarlierData>,
     /// For the cluster's allocations. Local ones keep the local backend.
     pub(crate) backend: Arc<dyn Backend>,
     /// What `${...}` gives in place of the host's own properties: the node's id, the attributes that

@@ -14,6 +14,8 @@ mod changes;
 #[cfg(feature = "cluster")]
 mod cluster_link;
 mod command;
+#[cfg(feature = "cluster")]
+mod data_archive;
 mod device_pool;
 mod device_use;
 mod error;
@@ -58,9 +60,11 @@ pub(crate) use backend::{Backend, ReadError, SignedIdentity, VariableReader, Wor
 pub use changes::Event;
 pub(crate) use changes::{Interest, Listener};
 #[cfg(feature = "cluster")]
-pub(crate) use cluster_link::ClusterLink;
+pub(crate) use cluster_link::{ClusterLink, EarlierData};
 pub use command::TaskChange;
 pub(crate) use command::{AllocCommand, RestartRequest};
+#[cfg(feature = "cluster")]
+pub(crate) use data_archive::write_data_archive;
 pub(crate) use device_pool::DeviceWait;
 pub use error::{Shortage, TaskError};
 pub use event::{EventKind, TaskMessage};

@@ -16,3 +16,5 @@ pub(crate) use download::Progress;
 pub(crate) use fetch::{Fetch, remove_unfinished};
 pub(crate) use install::Owner;
 pub(crate) use source::{check, without_credentials};
+#[cfg(feature = "cluster")]
+pub(crate) use unpack::unpack_snapshot;

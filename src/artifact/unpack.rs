@@ -105,24 +105,28 @@ pub(super) struct Unpacker<'a> {
     size: Budget<'a>,
     cancel: &'a Cancel,
     contents: Contents,
+    /// Whether it unpacks another node's data, whose files keep their owners.
+    is_snapshot: bool,
+    /// The user and the group of the entry at hand, if it keeps them.
+    owner: (Option<u32>, Option<u32>),
 }
 
 impl<'a> Unpacker<'a> {
     pub(super) fn new(tree: &'a Beneath, settings: &ArtifactSettings, cancel: &'a Cancel) -> Self {
         let (max_entries, size) = (settings.max_unpacked_files, size_budget(settings, cancel));
-        Self { tree, max_entries, size, cancel, contents: Contents::default() }
+        let (contents, owner) = Default::default();
+        Self { tree, max_entries, size, cancel, contents, is_snapshot: false, owner }
     }
 
-    pub(super) fn tar(
-        mut self,
-        file: File,
-        compression: Option<Compression>,
-    ) -> io::Result<Contents> {
+    pub(super) fn tar(self, file: File, compression: Option<Compression>) -> io::Result<Contents> {
         let packed = BufReader::new(file);
-        let stream = match compression {
+        self.tar_stream(match compression {
             Some(compression) => compression.decode(packed),
             None => Box::new(packed),
-        };
+        })
+    }
+
+    fn tar_stream(mut self, stream: Box<dyn Read>) -> io::Result<Contents> {
         let exceeded = format!("the archive has over {MAX_TAR_HEADER} bytes between two files");
         let headers = Budget::new(MAX_TAR_HEADER, exceeded, self.cancel);
         let mut archive = tar::Archive::new(headers.limit(stream));
@@ -132,6 +136,10 @@ impl<'a> Unpacker<'a> {
             let (mode, size) = (header.mode().unwrap_or(0o644), found.size());
             let seconds = header.mtime().ok().filter(|&it| it > 0).map(Duration::from_secs);
             let modified = seconds.and_then(|it| SystemTime::UNIX_EPOCH.checked_add(it));
+            if self.is_snapshot && rustix::process::geteuid().is_root() {
+                let id = |id: io::Result<u64>| u32::try_from(id.ok()?).ok();
+                self.owner = (id(header.uid()), id(header.gid()));
+            }
             let target = found.link_name_bytes().unwrap_or_default().into_owned();
             let entry = match header.entry_type() {
                 EntryType::XGlobalHeader | EntryType::XHeader => continue,
@@ -180,10 +188,11 @@ impl<'a> Unpacker<'a> {
         if entries <= self.max_entries {
             return Ok(());
         }
-        Err(io::Error::other(format!(
-            "it has over {} files: raise decompression_file_count_limit in client {{ artifact }}",
-            self.max_entries
-        )))
+        let help = match self.is_snapshot {
+            true => "",
+            false => ": raise decompression_file_count_limit in client { artifact }",
+        };
+        Err(io::Error::other(format!("it has over {} files{help}", self.max_entries)))
     }
 
     fn add(&mut self, name: &[u8], mode: u32, entry: Entry<'_>) -> io::Result<()> {
@@ -202,18 +211,20 @@ impl<'a> Unpacker<'a> {
                 .ok_or(io::ErrorKind::IsADirectory.into());
         };
         self.tree.make_dirs(parent, Access::mode(0o755))?;
+        let (uid, gid) = self.owner;
+        let access = |mode| Access { mode, uid, gid };
         match entry {
             Entry::Dir => {
                 if self.tree.symlink_metadata(path).is_ok_and(|found| !found.is_dir()) {
                     self.tree.remove(path)?;
                 }
-                Access::mode(mode | 0o700).apply(self.tree.make_dirs(path, Access::mode(0o700))?)
+                access(mode | 0o700).apply(self.tree.make_dirs(path, Access::mode(0o700))?)
             }
             Entry::File { contents, size, modified } => {
                 self.size.after(size)?;
                 let left = self.size.left.get();
                 let file =
-                    self.tree.write(path, self.size.limit(contents), Access::mode(mode | 0o400))?;
+                    self.tree.write(path, self.size.limit(contents), access(mode | 0o400))?;
                 if left - self.size.left.get() < size {
                     return Err(io::Error::other("the archive is cut short"));
                 }
@@ -222,9 +233,10 @@ impl<'a> Unpacker<'a> {
                 modified.map_or(Ok(()), |time| file.set_modified(time))
             }
             Entry::Symlink(target) => {
-                self.tree.symlink(path, OsStr::from_bytes(&target).as_ref(), Access::mode(0))
+                self.tree.symlink(path, OsStr::from_bytes(&target).as_ref(), access(0))
             }
             Entry::HardLink(existing) => self.tree.hard_link(path, &relative(&existing)?),
+            Entry::Special if self.is_snapshot => Ok(()),
             Entry::Special => {
                 self.contents.left_out.push(path.into());
                 Ok(())
@@ -238,6 +250,30 @@ impl<'a> Unpacker<'a> {
             _ => Ok(self.contents),
         }
     }
+}
+
+/// Unpacks the data that another node sends. It may fill the disk, but nothing in it is set-id.
+#[cfg(feature = "cluster")]
+pub(crate) fn unpack_snapshot(
+    archive: Box<dyn Read>,
+    tree: &Beneath,
+    cancel: &Cancel,
+) -> io::Result<()> {
+    const MAX_ENTRIES: u64 = 10_000_000;
+    let space = rustix::fs::fstatvfs(tree)?;
+    let free = space.f_bavail.saturating_mul(space.f_frsize);
+    let size = Budget::new(free, format!("it is over the {free} bytes that are free"), cancel);
+    let (contents, owner) = Default::default();
+    let unpacker = Unpacker {
+        tree,
+        max_entries: MAX_ENTRIES,
+        size,
+        cancel,
+        contents,
+        is_snapshot: true,
+        owner,
+    };
+    unpacker.tar_stream(archive).map(drop)
 }
 
 /// An entry's name, without any leading slash.

@@ -65,6 +65,11 @@ impl ClusterNode {
         self.0.client.current_server()
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn pages(&self) -> Arc<crate::listener::Pages> {
+        self.0.pages.clone()
+    }
+
     /// Its meta: that of its settings, with what has been applied since.
     pub fn meta(&self) -> BTreeMap<String, String> {
         self.0.read_meta().meta

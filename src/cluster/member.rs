@@ -13,6 +13,7 @@ use super::Cluster;
 use super::credentials::Credentials;
 use super::meta::DynamicMeta;
 use crate::alloc::{AllocView, ClusterLink, Shared, jwt};
+use crate::listener::Pages;
 use crate::plugin::Cancel;
 use crate::rpc::{Call, Client, RpcError};
 use crate::sys::thread::lock;
@@ -57,6 +58,8 @@ pub(super) struct Member {
     pub(super) credentials: Arc<Credentials>,
     pub(super) link: Arc<ClusterLink>,
     pub(super) jobs: Jobs,
+    /// The way by which the HTTP listener gets the metrics.
+    pub(super) pages: Arc<Pages>,
     /// Cancelled when the host ends.
     pub(super) ended: Cancel,
     pub(super) meta: Mutex<DynamicMeta>,

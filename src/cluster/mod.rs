@@ -20,6 +20,7 @@ mod member;
 mod meta;
 mod node;
 mod retry;
+mod serve;
 mod session;
 mod settings;
 

@@ -17,8 +17,11 @@ use super::member::{Contact, Member};
 use super::meta::DynamicMeta;
 use super::node::record::Listener;
 use super::node::{heartbeat, registration};
+use super::serve::{self, BoundHttp, SnapshotClient};
 use crate::alloc::ClusterLink;
 use crate::host::{HostError, Join, Membership, Whereabouts};
+use crate::listener::HttpServer;
+use crate::model::TlsConfig;
 use crate::plugin::{Cancel, Canceller};
 use crate::rpc::Client;
 use crate::schema::ConfigError;
@@ -37,12 +40,17 @@ pub(super) struct Session {
     link: Arc<ClusterLink>,
     /// Until the start, which hands it to the thread that takes the servers' list.
     first_listing: Mutex<Option<Canceller>>,
+    /// Until the start too.
+    sockets: Mutex<Option<BoundHttp>>,
+    /// As it was at the last reload.
+    tls: Arc<Mutex<TlsConfig>>,
     running: Mutex<Option<Running>>,
 }
 
 struct Running {
     member: Arc<Member>,
     end: Canceller,
+    http: HttpServer,
     threads: Vec<Thread>,
 }
 
@@ -70,11 +78,19 @@ impl Join for Cluster {
         }
         let region = place.settings.region.as_deref().unwrap_or("global");
         let client = Client::new(servers, region, &self.tls).map_err(setting)?;
+        let sockets = BoundHttp::new(self).map_err(HostError::Setting)?;
         let credentials = Arc::new(Credentials::load(place, self)?);
         let backend = Arc::new(ClusterBackend::new(&credentials));
         let (first_listing, is_listed) = Cancel::new();
         let properties = BTreeMap::from([("node.unique.id".into(), Some(credentials.id.clone()))]);
+        let tls = Arc::new(Mutex::new(self.tls.clone()));
         let link = ClusterLink {
+            earlier_data: Arc::new(SnapshotClient {
+                client: client.clone(),
+                credentials: credentials.clone(),
+                region: region.to_owned(),
+                tls: tls.clone(),
+            }),
             backend: backend.clone(),
             properties: Mutex::new(properties),
             first_listing: is_listed,
@@ -87,6 +103,8 @@ impl Join for Cluster {
             backend,
             link: Arc::new(link),
             first_listing: Mutex::new(Some(first_listing)),
+            sockets: Mutex::new(Some(sockets)),
+            tls,
             running: Mutex::default(),
         }))
     }
@@ -124,6 +142,7 @@ impl Membership for Session {
             credentials: self.credentials.clone(),
             link: self.link.clone(),
             jobs,
+            pages: Arc::default(),
             ended,
             meta: Mutex::new(DynamicMeta::load(&*store)?),
             contact: Mutex::new(Contact { time: Instant::now(), ttl: START_GRACE }),
@@ -138,10 +157,14 @@ impl Membership for Session {
         });
         self.backend.member.set(&member);
         let (registered, services) = (Registered::load(&*store)?, &self.backend.registrations);
-        let listener = Listener::default();
+        let sockets = lock(&self.sockets).take();
+        let sockets = sockets.ok_or_else(|| setting("the node has been started already"))?;
+        let listener = Listener { address: sockets.address.clone(), tls: self.tls.clone() };
+        let http = sockets.serve(&member).map_err(HostError::Thread)?;
+        self.client.serve(serve::calls(&member));
 
         let mut running = lock(&self.running);
-        let running = running.insert(Running { member, end, threads: Vec::new() });
+        let running = running.insert(Running { member, end, http, threads: Vec::new() });
         let (services, resent) = (services.clone(), services.clone());
         running.spawn("cluster-node", move |member| registration::run(&member, listener))?;
         running.spawn("cluster-beat", move |member| {
@@ -163,7 +186,13 @@ impl Membership for Session {
     fn reload(&self, settings: &dyn Join) -> Result<(), HostError> {
         let settings: &dyn Any = settings;
         let Some(settings) = settings.downcast_ref::<Cluster>() else { return Ok(()) };
-        self.client.reload_tls(&settings.tls).map_err(setting)
+        self.client.reload_tls(&settings.tls).map_err(setting)?;
+        if let Some(Running { http, member, .. }) = &*lock(&self.running) {
+            http.reload(&settings.telemetry, &settings.tls).map_err(HostError::Setting)?;
+            *lock(&self.tls) = settings.tls.clone();
+            member.node_changed();
+        }
+        Ok(())
     }
 
     fn end(&self) {

@@ -1,6 +1,7 @@
 //! The cluster that a host is to join, and how.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::config::cluster::ClusterConfig;
@@ -50,7 +51,16 @@ impl Cluster {
         self
     }
 
-    /// Says whether the cluster has ACLs, so that the node checks each caller's token.
+    /// Sets where the node listens for other nodes, which fetch the data of sticky disks. The
+    /// default is port 4646 of every address, and port 0 is any free one.
+    pub fn http_address(mut self, address: SocketAddr) -> Self {
+        self.telemetry.http_addresses = Some((address.ip().to_string(), Default::default()));
+        self.telemetry.http_port = Some(address.port());
+        self
+    }
+
+    /// Makes the node insist on each caller's token. Without this, it checks tokens unless the
+    /// servers say that they have no ACLs.
     pub fn acl(mut self, is_enabled: bool) -> Self {
         self.file.acl_enabled = is_enabled;
         self

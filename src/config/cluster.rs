@@ -21,9 +21,6 @@ pub(crate) struct ClusterConfig {
     pub(crate) state_dir: Option<PathBuf>,
 
     pub(crate) acl_enabled: bool,
-    pub(crate) acl_token_ttl: Option<Duration>,
-    pub(crate) acl_policy_ttl: Option<Duration>,
-    pub(crate) acl_role_ttl: Option<Duration>,
 
     pub(crate) network_speed: Option<u32>,
     pub(crate) service_discovery: Option<bool>,
@@ -58,9 +55,6 @@ impl ClusterConfig {
         }
         for acl in top.blocks("acl")? {
             switch(acl, "enabled", &mut self.acl_enabled)?;
-            replace(&mut self.acl_token_ttl, acl.duration("token_ttl")?);
-            replace(&mut self.acl_policy_ttl, acl.duration("policy_ttl")?);
-            replace(&mut self.acl_role_ttl, acl.duration("role_ttl")?);
         }
         top.blocks("client")?.into_iter().try_for_each(|client| self.add_client(client))
     }

@@ -1,5 +1,7 @@
 //! Reads agent and job files. It runs nothing.
 
+#[cfg(feature = "cluster")]
+mod acl_policy;
 mod agent;
 mod apply;
 mod artifact;
@@ -29,6 +31,8 @@ mod variables;
 #[cfg(feature = "tasks")]
 mod volume_file;
 
+#[cfg(feature = "cluster")]
+pub(crate) use acl_policy::AclRules;
 pub use agent::AgentConfig;
 #[cfg(feature = "cluster")]
 pub(crate) use job_file::from_server as job_from_server;

@@ -1,4 +1,4 @@
-//! What agent files say of metrics: the `telemetry` block, and where the agent would serve them.
+//! What agent files say of metrics: the `telemetry` block, and where the agent would serve HTTP.
 
 use std::time::Duration;
 
@@ -39,6 +39,7 @@ pub(crate) struct Telemetry {
     pub(crate) bind_addr: Option<Placed<String>>,
     pub(crate) http_addresses: Option<Placed<String>>,
     pub(crate) http_port: Option<u16>,
+    pub(crate) advertise_http: Option<Placed<String>>,
     /// Where `tls { http = true }` stands.
     pub(crate) http_tls: Option<Place>,
 }
@@ -49,6 +50,9 @@ impl Telemetry {
         replace(&mut self.bind_addr, placed_text(top, "bind_addr")?);
         for addresses in top.blocks("addresses")? {
             replace(&mut self.http_addresses, placed_text(addresses, "http")?);
+        }
+        for advertise in top.blocks("advertise")? {
+            replace(&mut self.advertise_http, placed_text(advertise, "http")?);
         }
         for ports in top.blocks("ports")? {
             replace(&mut self.http_port, super::client::positive::<u16>(ports, "http", 65535)?);

@@ -70,13 +70,17 @@ struct ErrorReply {
 }
 
 /// The socket, which a connection's handles and the server share.
-pub(super) struct Shared {
+pub(crate) struct Shared {
     stream: UnixStream,
     /// Keeps the lines of two threads apart.
     sending: Mutex<()>,
 }
 
 impl Shared {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        Self { stream, sending: Mutex::new(()) }
+    }
+
     pub(super) fn close(&self) {
         let _ = self.stream.shutdown(Shutdown::Both);
     }
@@ -92,7 +96,7 @@ impl Read for Reader {
 
 /// One end of a connection.
 pub struct Connection {
-    pub(super) shared: Arc<Shared>,
+    shared: Arc<Shared>,
     reader: BufReader<Reader>,
     /// What has come of the next line. It outlasts a timeout.
     line: Vec<u8>,
@@ -105,10 +109,10 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(stream: UnixStream, limit: usize) -> Self {
-        Self::on(Arc::new(Shared { stream, sending: Mutex::new(()) }), limit)
+        Self::on(Arc::new(Shared::new(stream)), limit)
     }
 
-    fn on(shared: Arc<Shared>, limit: usize) -> Self {
+    pub(super) fn on(shared: Arc<Shared>, limit: usize) -> Self {
         Self {
             reader: BufReader::new(Reader(shared.clone())),
             shared,

@@ -1,12 +1,13 @@
 //! The agent's side of the socket: one thread accepts, and each client has one of its own.
 
 use std::fs::{self, Permissions};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
-use std::thread::{Builder, Scope};
+use std::sync::Arc;
+use std::thread::Builder;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, select, unbounded};
@@ -16,11 +17,10 @@ use super::connection::{Connection, ControlError, MAX_REQUEST, Shared};
 use super::status::{self, JobFileErrors};
 use super::{Request, socket};
 use crate::Host;
+use crate::listener::{AtLimit, Service, accept_clients};
 use crate::plugin::Cancel;
 use crate::sys::socket::ShutDownOnDrop;
 
-/// Clients at one time. One more is told so, and turned away.
-const MAX_CLIENTS: usize = 128;
 /// From a connection to the end of its request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -70,39 +70,10 @@ impl<'host> Server<'host> {
             let _wake = ShutDownOnDrop(&self.listener);
             // Declared second so that it is dropped first: the thread that wakes must see the end.
             let _canceller = canceller;
-            let accept = || self.accept(scope, &ending);
+            let accept = || accept_clients(&self, self.listener.as_fd(), &ending);
             Builder::new().name("control".into()).spawn_scoped(scope, accept)?;
             Ok(work())
         })
-    }
-
-    fn accept<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, ending: &'scope Cancel) {
-        let mut clients: Vec<Weak<Shared>> = Vec::new();
-        while !ending.is_cancelled() {
-            let Ok((stream, _)) = self.listener.accept() else {
-                if !ending.is_cancelled() {
-                    // Out of descriptors. The client waits in the backlog.
-                    std::thread::sleep(Duration::from_millis(100));
-                }
-                continue;
-            };
-            let connection = Connection::new(stream, MAX_REQUEST);
-            clients.retain(|client| client.strong_count() > 0);
-            if clients.len() >= MAX_CLIENTS {
-                // A new socket's buffer is empty, so this does not block.
-                connection.refuse(&format_args!(
-                    "the agent has {MAX_CLIENTS} clients, which is its limit: end one of them"
-                ));
-                continue;
-            }
-            clients.push(Arc::downgrade(&connection.shared));
-            let thread = Builder::new().name("control-client".into());
-            if let Err(error) = thread.spawn_scoped(scope, || self.serve_client(connection, ending))
-            {
-                log::warn!("a client of the control socket is turned away: {error}");
-            }
-        }
-        clients.iter().filter_map(Weak::upgrade).for_each(|client| client.close());
     }
 
     fn serve_client(&self, mut connection: Connection, ending: &Cancel) {
@@ -143,6 +114,35 @@ impl<'host> Server<'host> {
                 Err(error) => Err(ControlError::Refused(error.to_string())),
             },
         }
+    }
+}
+
+impl Service for Server<'_> {
+    type Client = Shared;
+
+    const THREAD_NAME: &'static str = "control-client";
+    const MAX_CLIENTS: usize = 128;
+
+    fn client(socket: OwnedFd) -> Shared {
+        Shared::new(socket.into())
+    }
+
+    /// Every client is the owner's, and may stay for long, so none gives way.
+    fn at_limit(new: &Arc<Shared>, _: &[Arc<Shared>]) -> AtLimit {
+        // A new socket's buffer is empty, so this does not block.
+        Connection::on(new.clone(), MAX_REQUEST).refuse(&format_args!(
+            "the agent has {} clients, which is its limit: end one of them",
+            Self::MAX_CLIENTS
+        ));
+        AtLimit::Refused
+    }
+
+    fn serve(&self, client: Arc<Shared>, ending: &Cancel) {
+        self.serve_client(Connection::on(client, MAX_REQUEST), ending);
+    }
+
+    fn hang_up(client: &Shared) {
+        client.close();
     }
 }
 

@@ -101,6 +101,40 @@ impl Api {
     ) -> io::Result<Reply> {
         let deadline = Instant::now().checked_add(timeout);
         let limits = WaitLimits { cancel: cancel.clone(), deadline, idle_timeout: None };
+        let (head, content) = self.send(method, target, headers, body, limits)?.into_parts();
+        let mut body = Vec::new();
+        if content.into_reader().take(MAX_BODY_BYTES + 1).read_to_end(&mut body)? as u64
+            > MAX_BODY_BYTES
+        {
+            let limit = MAX_BODY_BYTES >> 20;
+            return Err(io::Error::other(format!("its answer passes the limit of {limit} MiB")));
+        }
+        Ok(Reply { status: head.status.as_u16(), body, headers: head.headers })
+    }
+
+    /// Gives the status, and a body of any size. One that is cut short gives an error.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn download(
+        &self,
+        target: &str,
+        headers: &Headers,
+        idle_timeout: Duration,
+        cancel: &Cancel,
+    ) -> io::Result<(u16, Box<dyn Read>)> {
+        let idle_timeout = Some(idle_timeout);
+        let limits = WaitLimits { cancel: cancel.clone(), deadline: None, idle_timeout };
+        let (head, content) = self.send("GET", target, headers, None, limits)?.into_parts();
+        Ok((head.status.as_u16(), Box::new(content.into_reader())))
+    }
+
+    fn send(
+        &self,
+        method: &str,
+        target: &str,
+        headers: &Headers,
+        body: Option<&serde_json::Value>,
+        limits: WaitLimits,
+    ) -> io::Result<ureq::http::Response<ureq::Body>> {
         let agent = match &self.server {
             Server::Tcp(address) => {
                 let tcp = Tcp(limits);
@@ -119,15 +153,7 @@ impl Api {
             None if !matches!(method, "PUT" | "POST") => agent.run(request),
             body => agent.run(request.map(|()| body.unwrap_or_default())),
         };
-        let (head, content) = response.map_err(ureq::Error::into_io)?.into_parts();
-        let mut body = Vec::new();
-        if content.into_reader().take(MAX_BODY_BYTES + 1).read_to_end(&mut body)? as u64
-            > MAX_BODY_BYTES
-        {
-            let limit = MAX_BODY_BYTES >> 20;
-            return Err(io::Error::other(format!("its answer passes the limit of {limit} MiB")));
-        }
-        Ok(Reply { status: head.status.as_u16(), body, headers: head.headers })
+        response.map_err(ureq::Error::into_io)
     }
 }
 

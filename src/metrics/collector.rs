@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 
 use super::page::{Labels, Page};
 #[cfg(feature = "tasks")]
@@ -11,17 +11,16 @@ use super::{allocations, usage::Sampler};
 use super::{machine, plugins};
 use crate::Host;
 use crate::config::Telemetry;
+use crate::listener::PageRequest;
 use crate::model::Topology;
-
-/// A client's request for the page, as the way to answer it.
-pub(super) type PageRequest = Sender<Arc<str>>;
+use crate::sys::load::CpuMeter;
 
 /// Answers requests until no more can come.
 pub(super) fn serve(
     host: &Host,
     settings: &Telemetry,
     name: Option<&str>,
-    asked: Receiver<PageRequest>,
+    asked: &Receiver<PageRequest>,
 ) {
     let hostname = crate::sys::machine::hostname();
     let base = match (settings.use_node_name, settings.disable_hostname) {
@@ -34,7 +33,7 @@ pub(super) fn serve(
         settings,
         base,
         topology: crate::sys::machine::topology(),
-        machine: machine::Meter::default(),
+        cpu: CpuMeter::default(),
         #[cfg(feature = "tasks")]
         sampler: Sampler::new(),
     };
@@ -55,7 +54,7 @@ struct Collector<'a> {
     /// The labels of every series.
     base: Labels,
     topology: Topology,
-    machine: machine::Meter,
+    cpu: CpuMeter,
     #[cfg(feature = "tasks")]
     sampler: Sampler,
 }
@@ -64,7 +63,7 @@ impl Collector<'_> {
     fn page(&mut self) -> String {
         let (mut page, node) = (Page::new(self.settings), self.node_labels());
         if self.settings.node_metrics {
-            self.machine.add(&mut page, &self.topology, &node);
+            machine::add(&mut page, &mut self.cpu, &self.topology, &node);
         }
         #[cfg(feature = "tasks")]
         self.add_jobs(&mut page, &node);

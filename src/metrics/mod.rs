@@ -8,7 +8,6 @@
 mod allocations;
 mod collector;
 mod endpoint;
-mod http;
 mod machine;
 mod page;
 mod plugins;

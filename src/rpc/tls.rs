@@ -87,16 +87,7 @@ impl Certificates {
     }
 
     pub(super) fn connect_to_server(&self, region: &str) -> Result<ClientConnection, RpcError> {
-        self.connect(format!("server.{region}.nomad"))
-    }
-
-    /// For the HTTP listener of another node.
-    pub(crate) fn connect_to_node(&self, region: &str) -> Result<ClientConnection, RpcError> {
-        self.connect(format!("client.{region}.nomad"))
-    }
-
-    fn connect(&self, name: String) -> Result<ClientConnection, RpcError> {
-        let name = ServerName::try_from(name)
+        let name = ServerName::try_from(format!("server.{region}.nomad"))
             .map_err(|_| RpcError::Tls("the region cannot be part of a host name".into()))?;
         ClientConnection::new(self.client.clone(), name).map_err(cannot_start)
     }

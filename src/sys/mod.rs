@@ -17,6 +17,8 @@ pub(crate) mod files;
 pub(crate) mod interface;
 #[cfg(feature = "tasks")]
 pub(crate) mod isolation;
+#[cfg(any(feature = "cli", feature = "cluster"))]
+pub(crate) mod load;
 #[cfg(feature = "host")]
 pub(crate) mod machine;
 #[cfg(feature = "host")]

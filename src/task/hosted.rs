@@ -25,6 +25,11 @@ pub struct HostedTask {
 }
 
 impl HostedAlloc {
+    #[cfg(feature = "cluster")]
+    pub(crate) fn view(&self) -> &crate::alloc::AllocView {
+        &self.view
+    }
+
     /// Its tasks, in the order written.
     pub fn tasks(&self) -> Vec<HostedTask> {
         (0..self.view.tasks.len()).map(|index| HostedTask::new(self.clone(), index)).collect()
@@ -163,6 +168,12 @@ impl HostedTask {
     /// What it is using.
     pub fn stats(&self) -> Result<TaskStats, TaskError> {
         self.call(|live| live.handle.stats())
+    }
+
+    /// How the driver of its current run keeps it from the machine's files.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn fs_isolation(&self) -> Result<crate::model::FsIsolation, TaskError> {
+        self.call(|live| Ok(live.capabilities.fs_isolation))
     }
 
     /// Runs a command in it, with no input, until that ends or is cancelled. One that outlasts

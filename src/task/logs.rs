@@ -112,6 +112,12 @@ impl Logs {
         Ok(())
     }
 
+    /// The name of the file that was last read from, and the offset of its next byte.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn position(&self) -> Option<(String, u64)> {
+        self.current.as_ref().map(|it| (format!("{}{}", self.prefix, it.index), it.offset))
+    }
+
     /// The names of the files that were rotated away unread since the last call, if there are any.
     pub(crate) fn take_missed(&mut self) -> Option<String> {
         let name = |numbers: RangeInclusive<u64>| match numbers.into_inner() {

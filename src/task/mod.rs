@@ -25,11 +25,13 @@
 //! ```
 
 mod allocation;
+mod attach;
 #[cfg(all(feature = "csi", feature = "jobs"))]
 mod csi_volumes;
 mod deployment;
 mod files;
 mod follow;
+mod growing_file;
 mod hosted;
 mod info;
 mod jobs;
@@ -51,6 +53,7 @@ pub use csi_volumes::{CsiVolumeInfo, CsiVolumes};
 pub use deployment::{Deployment, GroupDeployment};
 pub use files::FileInfo;
 pub(crate) use follow::{Followed, Follower};
+pub(crate) use growing_file::{FileUpdate, GrowingFile};
 pub use hosted::HostedTask;
 pub use info::{Phase, TaskInfo};
 pub use jobs::Jobs;

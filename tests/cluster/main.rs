@@ -3,10 +3,13 @@
 
 #[path = "../support/hosting.rs"]
 mod hosting;
+mod migration;
 mod node;
+mod operating;
 #[allow(dead_code)] // The suite `tasks` uses all of it.
 #[path = "../tasks/rig.rs"]
 mod rig;
+mod rights;
 #[allow(dead_code)] // The benchmarks use the rest.
 mod servers;
 #[path = "../support/mod.rs"]

@@ -236,7 +236,7 @@ fn slow_and_hostile_clients_hold_up_nothing() {
     assert!(ours.page().get("nomad_client_uptime", "").is_some());
     assert_eq!(idle[0].read(&mut [0]).unwrap(), 0, "the oldest has been hung up on");
     let threads = process::threads(ours.agent.pid());
-    assert!(threads.iter().filter(|name| *name == "metrics-client").count() < 100, "{threads:?}");
+    assert!(threads.iter().filter(|name| *name == "http-client").count() < 100, "{threads:?}");
     rig.hostler(&["status"]).ok();
     process::signal(ours.agent.pid(), Signal::TERM);
     assert!(ours.agent.wait().success());
@@ -295,7 +295,7 @@ fn what_cannot_be_served_is_refused_by_name() {
         command.args(rig.command(&["agent"]).get_args()).stderr(std::process::Stdio::piped());
         Ran::of(command.spawn().unwrap())
     };
-    agent(telemetry("") + "tls {\n http = true\n }").fails(2, &["tls.http", "agent.hcl:"]);
+    agent(telemetry("") + "tls {\n http = true\n }").fails(2, &["tls.", "agent.hcl:"]);
     agent(telemetry("") + "bind_addr = \"192.0.2.1\"")
         .fails(2, &["port 4646 of 192.0.2.1", "ports.http"]);
     agent(telemetry("prefix_filter = [\"nomad\"]")).fails(2, &["begin it with + or -"]);

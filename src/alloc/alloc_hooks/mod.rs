@@ -7,6 +7,8 @@
 mod chain;
 #[cfg(all(feature = "csi", feature = "jobs"))]
 mod csi_volumes;
+#[cfg(feature = "cluster")]
+mod migration;
 #[cfg(feature = "jobs")]
 mod network;
 #[cfg(feature = "jobs")]
@@ -25,6 +27,8 @@ use crate::plugin::PluginError;
 /// In the order of their set-up: an earlier allocation's data, the network, volumes, services.
 fn all() -> Vec<Box<dyn AllocHook>> {
     vec![
+        #[cfg(feature = "cluster")]
+        Box::new(migration::Migration),
         #[cfg(feature = "jobs")]
         Box::new(network::Network::default()),
         #[cfg(all(feature = "csi", feature = "jobs"))]

@@ -30,7 +30,7 @@ pub(super) fn open(parent: impl std::os::fd::AsFd, name: impl AsRef<Path>) -> io
 }
 
 /// Opens a directory, and makes it first if need be.
-pub(super) fn ensure(
+pub(in crate::alloc) fn ensure(
     parent: &OwnedFd,
     name: impl AsRef<Path>,
     mode: u32,

@@ -28,7 +28,7 @@ mod queries;
 mod secrets;
 #[cfg(feature = "cluster")]
 mod servers;
-mod sticky;
+pub(super) mod sticky;
 pub(super) mod task_dir;
 mod task_env;
 #[cfg(feature = "jobs")]

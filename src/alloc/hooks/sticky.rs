@@ -16,7 +16,7 @@ use crate::sys::isolation::Doing;
 use crate::sys::thread::lock;
 
 /// No task can have this name.
-const INHERITED: &str = ".inherited";
+pub(in crate::alloc) const INHERITED: &str = ".inherited";
 /// The name of `alloc/data` in there. No task can have it either.
 const SHARED_DATA: &str = "alloc";
 
@@ -28,6 +28,22 @@ pub(in crate::alloc) fn source_of(record: &AllocRecord) -> Option<&String> {
     record.spec.previous.as_ref().filter(|_| disk.sticky || disk.migrate)
 }
 
+/// The servers give one if that allocation ran on another node, and its data is to migrate.
+#[cfg(feature = "cluster")]
+pub(in crate::alloc) fn migrate_token(record: &AllocRecord) -> Option<&str> {
+    record.spec.cluster.as_ref()?.migrate_token.as_deref()
+}
+
+/// The directories that hold the data, each as its parent's name and its own.
+pub(in crate::alloc) fn parts(record: &AllocRecord) -> impl Iterator<Item = (&str, &str)> {
+    let tasks = record.spec.group.tasks.iter().map(|task| (&*task.name, "local"));
+    tasks.chain([(SHARED_DATA, "data")])
+}
+
+pub(in crate::alloc) fn lacks_data(previous: &str, why: &dyn std::fmt::Display) -> String {
+    format!("it lacks the data of allocation {previous}: {why}")
+}
+
 impl TaskHook for StickyDisk {
     fn set_up(&mut self, Start { scope, .. }: &Start<'_>) -> Result<HookOutput, PluginError> {
         let task = scope.snapshot();
@@ -37,6 +53,7 @@ impl TaskHook for StickyDisk {
         };
         let _changing = lock(&scope.alloc.changing_dirs);
         let root = dirs::open(CWD, &task.alloc.dir)?;
+        let has_inherited = open_if_there(&root, INHERITED)?.is_some();
         let inherited = dirs::ensure(&root, INHERITED, 0o700, None)?;
         // One that was stopped before any of its tasks started has not taken its own source's data.
         let sources = std::iter::successors(scope.shared.alloc(previous), |alloc| {
@@ -45,7 +62,14 @@ impl TaskHook for StickyDisk {
         });
         let moved = match sources.last() {
             Some(source) => collect(&source.record(), &inherited),
-            None => Err(io::Error::other("that allocation has been collected")),
+            None if task.alloc.spec.cluster.is_none() => {
+                Err(io::Error::other("that allocation has been collected"))
+            }
+            // The hook `migration` has fetched the data, or an event has said why there is none.
+            None if has_inherited => Ok(()),
+            None => Err(io::Error::other(
+                "that allocation has been collected, or ran on another node and `migrate` is off",
+            )),
         };
         let moved = moved.and_then(|()| {
             move_dir(&inherited, SHARED_DATA, &dirs::open(&root, "alloc")?, "data")?;
@@ -57,8 +81,7 @@ impl TaskHook for StickyDisk {
             {
                 return Err(error.into());
             }
-            let text = format!("it lacks the data of allocation {previous}: {error}");
-            scope.alloc.add_warning(scope.index, &text);
+            scope.alloc.add_warning(scope.index, &lacks_data(previous, &error));
         }
         Ok(HookOutput::default())
     }
@@ -66,15 +89,22 @@ impl TaskHook for StickyDisk {
 
 /// Moves `alloc/data` and each task's `local` from `source` into `inherited`.
 fn collect(source: &AllocRecord, inherited: &OwnedFd) -> io::Result<()> {
-    let Some(root) = open_if_there(CWD, &source.dir)? else { return Ok(()) };
-    let unclaimed = open_if_there(&root, INHERITED)?;
-    let tasks = source.spec.group.tasks.iter().map(|task| (&*task.name, "local"));
-    for (owner, name) in tasks.chain([(SHARED_DATA, "data")]) {
+    open_if_there(CWD, &source.dir)?.map_or(Ok(()), |root| take_parts(source, &root, inherited))
+}
+
+/// The same, from a directory that is laid out as that of `record`.
+pub(in crate::alloc) fn take_parts(
+    record: &AllocRecord,
+    root: &OwnedFd,
+    inherited: &OwnedFd,
+) -> io::Result<()> {
+    let unclaimed = open_if_there(root, INHERITED)?;
+    for (owner, name) in parts(record) {
         let was_unclaimed = match &unclaimed {
             Some(unclaimed) => move_dir(unclaimed, owner, inherited, owner)?,
             None => false,
         };
-        if !was_unclaimed && let Some(parent) = open_if_there(&root, owner)? {
+        if !was_unclaimed && let Some(parent) = open_if_there(root, owner)? {
             move_dir(&parent, name, inherited, owner)?;
         }
     }

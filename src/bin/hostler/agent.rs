@@ -78,12 +78,10 @@ pub fn run(args: Args, common: &Common) -> Outcome {
     // Not interrupted: only a host that has started can stop the drivers that it found running.
     let host = args.client.builder(&settings).start()?;
     let ending = Server::bind(&host, &data_dir).map_err(Failure::from).and_then(|server| {
-        // A node's own listener serves its metrics.
-        let alone =
-            if args.client.is_wanted() { &AgentConfig::default() } else { &settings.config };
-        let metrics = Endpoint::bind(alone)?;
+        let metrics = Endpoint::bind(&host, &settings.config)?;
         let agent = Agent {
             host: &host,
+            metrics: &metrics,
             data_dir: &data_dir,
             common,
             job_dir_flag: args.job_dir,
@@ -94,8 +92,7 @@ pub fn run(args: Args, common: &Common) -> Outcome {
             config: &settings.config,
         };
         let job_dir = settings.config.job_dir().map(Into::into);
-        let served =
-            metrics.serve_during(&host, || agent.serve(server, job_dir, &signals, launcher));
+        let served = metrics.serve_during(|| agent.serve(server, job_dir, &signals, launcher));
         served.map_err(|why| Failure::failed(format!("cannot serve the metrics: {why}")))?
     });
     match ending {
@@ -109,6 +106,7 @@ pub fn run(args: Args, common: &Common) -> Outcome {
 /// What the agent's loop acts on.
 struct Agent<'a> {
     host: &'a Host,
+    metrics: &'a Endpoint<'a>,
     data_dir: &'a Path,
     common: &'a Common,
     /// `--job-dir`, which overrides the files.
@@ -235,6 +233,7 @@ impl Agent<'_> {
         // The default plugin directory must stay that of the data directory in use.
         let builder = self.client.builder(&settings);
         self.host.reload(builder.data_dir(data_dir).interrupt_on(self.ended.clone()))?;
+        self.metrics.reload(&settings.config)?;
         Ok(self.job_dir_flag.clone().or(settings.config.job_dir().map(Into::into)))
     }
 }

@@ -1,13 +1,14 @@
 //! The node as its servers keep it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::alloc::{Held, Shared, node_properties, reservable_cores};
 use crate::cluster::member::Member;
-use crate::model::{Attribute, ClientSettings, Core, DeviceGroup, IdSet, Node};
+use crate::model::{Attribute, ClientSettings, Core, DeviceGroup, IdSet, Node, TlsConfig};
 use crate::rpc::{Bytes, GoTime};
 use crate::sys::machine;
 use crate::sys::thread::lock;
@@ -18,10 +19,10 @@ const NOMAD_VERSION: &str = "1.11.3";
 const NETWORK_SPEED: u32 = 1000;
 
 /// Where other nodes reach this one.
-#[derive(Default)]
 pub(in crate::cluster) struct Listener {
     pub(in crate::cluster) address: String,
-    pub(in crate::cluster) has_tls: bool,
+    /// A reload replaces it.
+    pub(in crate::cluster) tls: Arc<Mutex<TlsConfig>>,
 }
 
 /// Times and strings of bytes have no JSON form, so the parts that hold them are structs.
@@ -106,7 +107,7 @@ impl NodeRecord {
             "NodePool": own("pool"),
             "Status": "initializing",
             "HTTPAddr": listener.address,
-            "TLSEnabled": listener.has_tls,
+            "TLSEnabled": lock(&listener.tls).http,
             "CgroupParent": settings.cgroup_parent,
             // Zero is no limit, so a node that is full of its own jobs still takes one.
             "NodeMaxAllocs": settings.max_allocs.map(|most| most.saturating_sub(held.allocs).max(1)),

@@ -1,14 +1,11 @@
 //! Sends a client the files of an allocation.
 
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
 
 use super::call::{POLL_INTERVAL, RequestError};
 use super::protocol::{Chunk, Reply};
 use crate::control::connection::Connection;
-use crate::task::{HostedAlloc, Tail};
-
-const CHUNK_BYTES: usize = 1 << 16;
+use crate::task::{FileUpdate, GrowingFile, HostedAlloc, Tail};
 
 fn unreadable(path: &str) -> impl Fn(io::Error) -> RequestError {
     move |cause| RequestError::refused(format!("{path:?} cannot be read: {cause}"))
@@ -33,29 +30,21 @@ pub(super) fn read(
         return Ok(Reply::Files(files.into_iter().map(Into::into).collect()));
     }
     let file = alloc.open_file(path).map_err(&unreadable)?;
-    let mut offset = match tail {
+    let offset = match tail {
         Some(mut tail) => tail.find_in(&file).map_err(&unreadable)?.unwrap_or(0),
         None => 0,
     };
-    let (mut buffer, mut is_last_pass) = (vec![0; CHUNK_BYTES], !follow);
+    let (mut file, mut is_last_pass) =
+        (GrowingFile::new(file, offset).map_err(&unreadable)?, !follow);
     loop {
-        let found = file.metadata().map_err(&unreadable)?;
-        if found.len() < offset {
-            // It has been truncated.
-            offset = 0;
-        }
-        while offset < found.len() {
-            let length = file.read_at(&mut buffer, offset).map_err(&unreadable)?;
-            if length == 0 {
-                break;
+        match file.read().map_err(&unreadable)? {
+            FileUpdate::Data(bytes) => connection.send(&Reply::Stdout(0, Chunk(bytes)))?,
+            FileUpdate::Truncated => {}
+            FileUpdate::CaughtUp if !is_last_pass => {
+                connection.send(&Reply::Waiting)?;
+                is_last_pass = alloc.wait_within(POLL_INTERVAL).is_some();
             }
-            connection.send(&Reply::Stdout(0, Chunk(buffer[..length].to_vec())))?;
-            offset += length as u64;
+            FileUpdate::CaughtUp | FileUpdate::Removed => return Ok(Reply::Done),
         }
-        if is_last_pass || found.nlink() == 0 {
-            return Ok(Reply::Done);
-        }
-        connection.send(&Reply::Waiting)?;
-        is_last_pass = alloc.wait_within(POLL_INTERVAL).is_some();
     }
 }
