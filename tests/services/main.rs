@@ -6,6 +6,7 @@ mod consul;
 mod csi;
 #[path = "../support/hosting.rs"]
 mod hosting;
+mod network;
 #[allow(dead_code)] // The suite `tasks` uses all of it.
 #[path = "../tasks/rig.rs"]
 mod rig;
