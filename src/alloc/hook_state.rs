@@ -88,11 +88,6 @@ impl HookState {
         matches!(*lock(&self.set_up), SetUp::Pending(..))
     }
 
-    /// Whether its tasks can start.
-    pub(super) fn is_set_up(&self) -> bool {
-        matches!(*lock(&self.set_up), SetUp::NotNeeded | SetUp::Done(Ok(_)))
-    }
-
     /// Waits for the result of the set-up.
     pub(super) fn wait(&self, cancel: &Cancel) -> Result<Arc<AllocOutput>, PluginError> {
         while !cancel.is_cancelled() {

@@ -65,8 +65,8 @@ impl Chain {
         !self.settled.as_ref().is_some_and(|seen| is_same(seen, spec)) && !self.active().is_empty()
     }
 
-    pub(super) fn has_begun(&self) -> bool {
-        self.links.iter().any(|link| link.set_up.is_some())
+    pub(super) fn needs_withdrawal(&self) -> bool {
+        !self.is_withdrawn && !self.active().is_empty()
     }
 
     pub(super) fn take(&mut self, action: Action, cancel: &Cancel) {
@@ -75,7 +75,7 @@ impl Chain {
             Action::BeforeStop | Action::AfterRestart => {
                 self.is_withdrawn = action == Action::BeforeStop;
                 for index in self.active() {
-                    if self.links[index].set_up.is_some() {
+                    if self.is_withdrawn || self.links[index].set_up.is_some() {
                         self.call(index, cancel, &mut |hook, step| match action {
                             Action::BeforeStop => hook.before_stop(step),
                             _ => hook.after_restart(step),
@@ -122,6 +122,8 @@ impl Chain {
             let Err(error) = self.set_up_once(&spec, cancel) else {
                 self.alloc.hooks.end_set_up(Ok(self.output(self.links.len())));
                 self.settled = Some(spec);
+                // If the group is stopping, what has just been set up is yet to be withdrawn.
+                self.is_withdrawn = false;
                 return;
             };
             if cancel.is_cancelled() {

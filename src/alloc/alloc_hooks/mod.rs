@@ -55,6 +55,7 @@ trait AllocHook: Send {
     }
 
     /// Comes before the group's `shutdown_delay`. The tasks wait for it, unless the stop is forced.
+    /// After a restart of the host, it may come with no `set_up` before it.
     fn before_stop(&mut self, _step: &Step<'_>) {}
 
     /// Undoes `before_stop`, when the group goes on after a restart.

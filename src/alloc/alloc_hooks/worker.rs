@@ -29,8 +29,8 @@ pub(in crate::alloc) enum Goal {
 
 struct Running {
     action: Action,
-    /// Whether the hooks were set up before, so that this is an update.
-    is_update: bool,
+    /// Whether it is a set-up for the poststop tasks, after `before_stop`.
+    is_for_poststop: bool,
     canceller: Option<Canceller>,
     thread: Thread,
     /// The chain comes back here. After a panic it disconnects.
@@ -84,8 +84,8 @@ impl HookWorker {
         if let Some(running) = &mut self.running {
             let is_wanted = match (running.action, goal) {
                 (Action::TearDown, _) | (_, Goal::SetUp) => true,
-                // Poststop tasks need the set-up, and nothing needs an update.
-                (_, Goal::Withdrawn) => !running.is_update,
+                (Action::SetUp, Goal::Withdrawn) => running.is_for_poststop,
+                (_, Goal::Withdrawn) => true,
                 (_, Goal::Idle | Goal::TornDown) => false,
             };
             running.canceller.take_if(|_| !is_wanted);
@@ -93,12 +93,11 @@ impl HookWorker {
         }
         let (shared, alloc) = (&self.shared, &self.alloc);
         let chain = self.chain.get_or_insert_with(|| Chain::new(shared.clone(), alloc.clone()));
-        let is_pending = alloc.hooks.is_pending();
         let action = match goal {
             Goal::SetUp if chain.is_withdrawn => Action::AfterRestart,
             Goal::SetUp if chain.needs_set_up() => Action::SetUp,
-            Goal::Withdrawn if is_pending => Action::SetUp,
-            Goal::Withdrawn if chain.has_begun() && !chain.is_withdrawn => Action::BeforeStop,
+            Goal::Withdrawn if chain.needs_withdrawal() => Action::BeforeStop,
+            Goal::Withdrawn if alloc.hooks.is_pending() => Action::SetUp,
             Goal::TornDown if alloc.hooks.record().is_some() => Action::TearDown,
             _ => return None,
         };
@@ -106,10 +105,10 @@ impl HookWorker {
         if let Some(left) = self.no_spawn_until.and_then(|it| it.checked_duration_since(now)) {
             return Some(left);
         }
-        self.spawn(action, action == Action::SetUp && !is_pending)
+        self.spawn(action, action == Action::SetUp && goal == Goal::Withdrawn)
     }
 
-    fn spawn(&mut self, action: Action, is_update: bool) -> Option<Duration> {
+    fn spawn(&mut self, action: Action, is_for_poststop: bool) -> Option<Duration> {
         let ((canceller, cancel), alloc) = (Cancel::new(), self.alloc.clone());
         // The chain is sent afterwards, so that a thread that cannot start does not take it along.
         let ((hand_over, handed), (hand_back, ended)) = (bounded::<Chain>(1), bounded(1));
@@ -125,7 +124,7 @@ impl HookWorker {
             Ok(thread) => {
                 let _ = hand_over.send(self.chain.take()?);
                 let canceller = Some(canceller);
-                self.running = Some(Running { action, is_update, canceller, thread, ended });
+                self.running = Some(Running { action, is_for_poststop, canceller, thread, ended });
                 None
             }
             Err(cause) => {
@@ -147,10 +146,9 @@ impl HookWorker {
         self.running.take().map(|running| running.thread.join(Instant::now() + RESPAWN_DELAY));
     }
 
-    /// Whether the tasks are to wait with their stop. They wait only for steps that are quick.
+    /// Whether the tasks are to wait with their stop. A set-up that is in the way is cancelled.
     pub(in crate::alloc) fn holds_the_stop(&self) -> bool {
-        self.goal == Goal::Withdrawn
-            && self.running.as_ref().is_some_and(|it| it.action != Action::SetUp || it.is_update)
+        self.goal == Goal::Withdrawn && self.running.as_ref().is_some_and(|it| !it.is_for_poststop)
     }
 
     pub(in crate::alloc) fn is_tearing_down(&self) -> bool {

@@ -217,6 +217,34 @@ fn a_stop_cancels_a_set_up_that_hangs() {
 }
 
 #[test]
+fn a_set_up_that_hangs_after_a_crash_holds_back_neither_recovery_nor_the_order_of_a_stop() {
+    let answer = r#"echo '{"ips": [{"address": "10.5.0.2/24"}]}'"#;
+    let machine = with_own_plugin(answer);
+    let agent = machine.agent();
+    let listed = "service {\n name = \"web\"\n provider = \"nomad\"\n port = \"http\"\n }\n";
+    let (hostler, data) = (crate::rig::HOSTLER, machine.data_dir());
+    let ask = format!("{hostler} --data-dir {} service list --json", data.display());
+    let script = format!("trap '{ask}; echo ended; exit' INT TERM; {IDLE}");
+    let body = network("cni/own", 8080, "") + listed + &task("t", "raw_exec", &script, "");
+    machine.submit(&service("site", &body)).ok();
+    machine.logged("t", "ready");
+    agent.end(Signal::KILL);
+    // Without its note, the attachment is made again.
+    machine.sh("rm /run/cni/.hostler/*.json");
+    machine.plugin("own", "[ $CNI_COMMAND = DEL ] || { touch hangs; exec sleep 600; }");
+
+    let _agent = machine.agent();
+    wait_until("the plugin to hang", || machine.path("hangs").exists());
+    wait_until("the recovery", || {
+        machine.hostler(&["task", "exec", "t", "--", "true"]).code == Some(0)
+    });
+    assert_contains(&machine.hostler(&["service", "list", "--json"]).ok(), &["web"]);
+    machine.stop("site");
+    assert_eq!(machine.logged("t", "ended"), "ready\n[]\nended\n");
+    machine.assert_no_trace();
+}
+
+#[test]
 fn a_port_is_free_only_after_the_tear_down_which_outlasts_a_crash() {
     let machine = Machine::new("");
     machine.plugin("portmap", "[ ! -e broken ] || { echo stuck; exit 1; }; exec $real");

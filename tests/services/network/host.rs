@@ -2,7 +2,7 @@
 
 use super::machine::{Machine, WEB, fetch, network, service};
 use crate::hosting::assert_contains;
-use crate::rig::{IDLE, group, task};
+use crate::rig::{IDLE, Rig, group, task};
 use crate::support::wait_for;
 
 const NETWORKS: &str = "
@@ -44,6 +44,21 @@ fn a_port_is_on_an_address_of_its_host_network() {
     }
     let shared = machine.run(&job(3, &[port("a", "static = 80\n ignore_collision = true")])).ok();
     assert_eq!(shared.matches("198.51.100.2:80\n").count(), 3);
+}
+
+#[test]
+fn an_agent_file_with_a_wrong_bridge_is_refused() {
+    let rig = Rig::new();
+    for (key, value, cause) in [
+        ("bridge_network_subnet", "10.0.0.1/24", "not a subnet"),
+        ("bridge_network_subnet", "fd00::/64", "not a subnet"),
+        ("bridge_network_subnet", "10.0.0.0/32", "not a subnet"),
+        ("bridge_network_subnet_ipv6", "10.0.0.0/8", "not a subnet"),
+        ("bridge_network_name", "a-name-that-is-too-long", "not the name of an interface"),
+    ] {
+        rig.configure(&format!("client {{\n {key} = {value:?}\n }}"));
+        rig.hostler(&["validate"]).fails(2, &["agent.hcl", key, cause]);
+    }
 }
 
 #[test]
