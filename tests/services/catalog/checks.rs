@@ -15,8 +15,10 @@ fn each_kind_of_check_judges_each_answer() {
     let grpc_tls = grpc::with_tls(tls, grpc);
     let _agent = rig.agent_from(rig.command(&["agent"]).env("SSL_CERT_FILE", rig.path("ca.pem")));
 
-    let https = |more: &str| format!("protocol = \"https\"\n port = \"{}\"\n {more}", secure.port);
-    let rpc = |port: u16, more: &str| check("NAME", "grpc", &format!("port = \"{port}\"\n {more}"));
+    let https =
+        |more: &str| format!("protocol = \"https\"\n port = \"at{}\"\n {more}", secure.port);
+    let rpc =
+        |port: u16, more: &str| check("NAME", "grpc", &format!("port = \"at{port}\"\n {more}"));
     let http = |path: &str, more: &str| http_check("NAME", path, more);
     let script = |text: &str, more: &str| script_check("NAME", text, more);
     let (soon, wrong_name) = ("timeout = \"1s\"", "tls_server_name = \"other.test\"");
@@ -48,7 +50,11 @@ fn each_kind_of_check_judges_each_answer() {
             "status 500",
         ),
         (check("NAME", "tcp", ""), "success", "nomad: tcp ok"),
-        (check("NAME", "tcp", "port = \"closed\"\n address_mode = \"host\""), "failure", "refused"),
+        (
+            check("NAME", "tcp", "port = \"dynamic\"\n address_mode = \"host\""),
+            "failure",
+            "refused",
+        ),
         (rpc(grpc, ""), "success", "nomad: grpc ok"),
         (rpc(grpc, "grpc_service = \"down\""), "failure", "NOT_SERVING"),
         (rpc(grpc, "grpc_service = \"other\""), "failure", "does not know"),
@@ -75,7 +81,7 @@ fn each_kind_of_check_judges_each_answer() {
     let by_name = service_at("named", plain.port, &check("named", "tcp", ""))
         .replace("127.0.0.1", "localhost");
     let services = service_at("web", plain.port, &String::from_iter(numbered)) + &by_name;
-    let body = format!("network {{\n port \"closed\" {{}}\n }}\n {}", sleeper("work", &services));
+    let body = sleeper("work", &services);
     let id = submit(&rig, "web", &service_job("web", &body))["ID"].as_str().unwrap().to_owned();
 
     let results = wait_for("every check to run", || {

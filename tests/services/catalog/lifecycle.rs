@@ -13,7 +13,7 @@ fn services_are_filled_in_and_follow_an_update_in_place() {
     let host = rig.builder().start().unwrap();
     let job = |tag: &str, extra: &str| {
         let of_group = format!(
-            "network {{\n port \"http\" {{}}\n }}\n meta {{\n tier = \"front\"\n }}\n service {{\n port = \"http\"\n tags = [{tag:?}, \"${{NOMAD_META_tier}}\", \"${{NOMAD_PORT_http}}\"]\n meta {{\n dc = \"${{node.datacenter}}\"\n }}\n }}\n"
+            "meta {{\n tier = \"front\"\n }}\n service {{\n port = \"dynamic\"\n tags = [{tag:?}, \"${{NOMAD_META_tier}}\", \"${{NOMAD_PORT_dynamic}}\"]\n meta {{\n dc = \"${{node.datacenter}}\"\n }}\n }}\n"
         );
         let own = format!(
             "tags = [{tag:?}, \"${{COLOUR}}\"]\n {}",
@@ -26,14 +26,14 @@ fn services_are_filled_in_and_follow_an_update_in_place() {
     let alloc = declare(&rig, &host, &job("v1", ""));
     let (of_group, of_task) = (healthy(&host, "web-main"), healthy(&host, "work-api"));
     let info = alloc.info();
-    assert_eq!(of_group.id, format!("_nomad-task-{}-group-main-web-main-http", info.id));
+    assert_eq!(of_group.id, format!("_nomad-task-{}-group-main-web-main-dynamic", info.id));
     assert_eq!((&*of_group.address, i32::from(of_group.port)), ("127.0.0.1", info.ports[0].value));
     assert_eq!(of_group.tags, ["v1", "front", &of_group.port.to_string()]);
     assert_eq!(of_group.meta["dc"], "dc1");
     assert_eq!(of_task.tags, ["v1", "blue"]);
     wait_until("the check's first run", || !server.requests("/hang").is_empty());
 
-    declare(&rig, &host, &job("v2", &service_at("added", 1, "")));
+    declare(&rig, &host, &job("v2", &service_at("added", server.port, "")));
     copies(&host, "web-main", |all| all[0].tags[0] == "v2");
     let updated = copies(&host, "work-api", |all| all[0].tags[0] == "v2");
     assert_eq!(updated[0].checks, of_task.checks, "the check goes on as it was");

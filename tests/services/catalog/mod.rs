@@ -7,6 +7,7 @@ mod restarts;
 pub mod server;
 mod templates;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hostler::Host;
@@ -25,8 +26,15 @@ pub fn rig() -> Rig {
     rig
 }
 
-/// A service job of one group, with no deployment and no rescheduling.
+/// A service job of one group, with no deployment and no rescheduling. Its network has the port
+/// `dynamic`, and a port `atN` with the number N for each that `body` names.
 pub fn service_job(id: &str, body: &str) -> String {
+    let named = body.split("port = \"at").skip(1).filter_map(|rest| rest.split('"').next());
+    let fixed = |number| {
+        format!("port \"at{number}\" {{\n static = {number}\n ignore_collision = true\n }}\n")
+    };
+    let ports = String::from_iter(BTreeSet::from_iter(named).into_iter().map(fixed));
+    let body = format!("network {{\n port \"dynamic\" {{}}\n {ports} }}\n {body}");
     format!(
         "job {id:?} {{\n update {{\n max_parallel = 0\n }}\n group \"main\" {{\n reschedule {{\n attempts = 0\n unlimited = false\n }}\n {body}\n }}\n }}\n"
     )
@@ -39,7 +47,7 @@ pub fn sleeper(name: &str, more: &str) -> String {
 /// A service at a port of the loopback that the test serves.
 pub fn service_at(name: &str, port: u16, more: &str) -> String {
     format!(
-        "service {{\n name = {name:?}\n address = \"127.0.0.1\"\n port = \"{port}\"\n {more}\n }}\n"
+        "service {{\n name = {name:?}\n address = \"127.0.0.1\"\n port = \"at{port}\"\n {more}\n }}\n"
     )
 }
 

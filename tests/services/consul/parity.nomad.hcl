@@ -9,6 +9,10 @@ job "parity" {
       tier = "front"
     }
     network {
+      port "served" {
+        static           = SERVED
+        ignore_collision = true
+      }
       port "http" {
         static = 21001
         to     = 80
@@ -44,7 +48,7 @@ job "parity" {
         provider = "nomad"
         name     = "${TASK}-api"
         address  = "127.0.0.1"
-        port     = "SERVED"
+        port     = "served"
         tags     = ["${COLOUR}"]
         check {
           type     = "http"
@@ -78,6 +82,10 @@ job "parity" {
 
   group "consul" {
     network {
+      port "served" {
+        static           = SERVED
+        ignore_collision = true
+      }
       port "web" {
         static = 21002
       }
@@ -126,7 +134,7 @@ job "parity" {
       service {
         name    = "page"
         address = "127.0.0.1"
-        port    = "SERVED"
+        port    = "served"
         check {
           type                     = "http"
           path                     = "/200?consul"
