@@ -86,7 +86,8 @@ pub(super) struct Registrar {
     tokens: Arc<Tokens>,
     store: Arc<dyn StateStore>,
     auth_method: String,
-    on_attributes: OnAttributes,
+    /// There is none if the fingerprinter is turned off.
+    on_attributes: Option<OnAttributes>,
     cancel: Cancel,
     workloads: BTreeMap<String, Vec<String>>,
     wanted: BTreeMap<String, Wanted>,
@@ -119,7 +120,7 @@ impl Registrar {
         tokens: Arc<Tokens>,
         store: Arc<dyn StateStore>,
         auth_method: String,
-        on_attributes: OnAttributes,
+        on_attributes: Option<OnAttributes>,
         cancel: Cancel,
     ) -> Result<Self, StoreError> {
         Ok(Self {
@@ -189,7 +190,11 @@ impl Registrar {
                         Wanted { registration, is_in_consul, retry, problem, statuses },
                     );
                 }
-                self.removal.not_before = None;
+                // Consul may be back, and the workload is about to stop.
+                if !old.is_empty() {
+                    self.removal.not_before = None;
+                    self.outage.not_before = None;
+                }
                 self.waiting.push(done);
             }
             Command::UpdateTtl(service, check, observation) => {
@@ -290,10 +295,12 @@ impl Registrar {
 
     fn survey(&mut self) -> Result<(), Failure> {
         self.next_survey = Instant::now() + SURVEY_INTERVAL;
-        match unless_outage(self.client.get("/v1/agent/self", &self.cancel))? {
-            Ok(agent) => (self.on_attributes)(&fingerprint::attributes(&agent)),
-            Err(failure) => log::warn!("its agent cannot be fingerprinted: {failure}"),
+        if let Some(on_attributes) = &self.on_attributes {
+ match unless_outage(self.client.get("/v1/agent/self", &self.cancel))? {
+            Ok(agent) => on_attributes(&fingerprint::attributes(&agent)),
+            Err(failure) => log::warn!("the node has no attributes of Consul: {failure}"),
         }
+}
         if !self.wanted.is_empty()
             && let Ok(held) = unless_outage(self.client.get("/v1/agent/services", &self.cancel))?
         {

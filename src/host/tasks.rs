@@ -136,14 +136,12 @@ impl Host {
     #[cfg(feature = "jobs")]
     fn start_consul(&self, builder: &HostBuilder) -> Result<Option<Arc<Consul>>, HostError> {
         let Some(settings) = &builder.client.consul else { return Ok(None) };
-        let (inbox, is_wanted) =
-            (self.batcher.inbox.clone(), builder.client.runs_fingerprinter("consul"));
-        let on_attributes = Box::new(move |attributes: &std::collections::BTreeMap<_, _>| {
-            if is_wanted {
-                let _ = inbox
-                    .send((EntryId::NONE, vec![Change::Attributes("consul", attributes.clone())]));
-            }
-        });
+        let inbox = self.batcher.inbox.clone();
+        let publish = move |attributes: &std::collections::BTreeMap<_, _>| {
+            let change = Change::Attributes("consul", attributes.clone());
+            let _ = inbox.send((EntryId::NONE, vec![change]));
+        };
+        let on_attributes = builder.client.runs_fingerprinter("consul").then(|| Box::new(publish) as _);
         let started = Consul::start(settings, self.loader.store.clone(), on_attributes);
         let consul = started
             .map_err(|why| HostError::Setting(ConfigError::new(format!("consul: {why}"))))?;

@@ -29,6 +29,8 @@ mod port_map;
 mod recovery;
 mod rig;
 mod safety;
+#[cfg(feature = "jobs")]
+mod services;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(feature = "jobs")]

@@ -6,7 +6,9 @@
 // Each binary uses only a part.
 #![allow(dead_code, unused_imports)]
 
+pub mod acceptor;
 pub mod cgroup;
+pub mod consul;
 mod disks;
 mod fixture;
 pub mod gpu;

@@ -5,12 +5,24 @@ use std::time::Instant;
 use super::register::written;
 use crate::alloc::lifecycle::is_poststop;
 use crate::alloc::view::AllocView;
-use crate::job::{OnUpdate, ServiceCheck};
+use crate::job::{CheckKind, OnUpdate, ServiceCheck};
 use crate::model::{CheckResult, printable, shorten};
 use crate::sys::thread::lock;
 
 fn counts(check: &ServiceCheck) -> bool {
     check.on_update != OnUpdate::Ignore
+}
+
+/// What a task has printed or answered may be secret, so it stays out of events and logs.
+fn describe(result: &CheckResult, spec: &ServiceCheck) -> String {
+    let CheckResult { check, status, output, .. } = result;
+    match result.status_code {
+        Some(code) => format!("check {check:?} is {status}: the answer has the status {code}"),
+        None if spec.kind == CheckKind::Script || result.is_from_consul => {
+            format!("check {check:?} is {status}: `alloc checks` has its output")
+        }
+        None => format!("check {check:?} is {status}: {}", printable(&shorten(output, 200))),
+    }
 }
 
 impl AllocView {
@@ -40,12 +52,8 @@ impl AllocView {
             }
             for service in registered {
                 let checks = service.checks.iter().zip(&service.resolved.spec.checks);
-                for (check, _) in checks.filter(|(_, spec)| counts(spec)) {
-                    let CheckResult { check: name, status, output, .. } = &check.result;
-                    let why = || {
-                        let output = printable(&shorten(output.trim(), 200)).into_owned();
-                        format!("check {name:?} is {status}: {output}")
-                    };
+                for (check, spec) in checks.filter(|(_, spec)| counts(spec)) {
+                    let why = || describe(&check.result, spec);
                     latest = latest.max(Some(check.acceptable_since.ok_or_else(why)?));
                 }
             }

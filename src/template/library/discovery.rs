@@ -38,11 +38,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-/// Those of a service's `Tags`.
-pub(super) const TAGS_METHODS: &[Function] = &[function("Contains", &[Str], |c| {
-    Ok(c.list(0)?.iter().any(|tag| tag.bytes() == c.bytes(1)).into())
-})];
-
 const NOMAD_LIST: &str = "[]*dependency.NomadService";
 const HEALTH_LIST: &str = "[]*dependency.HealthService";
 

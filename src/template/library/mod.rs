@@ -29,7 +29,7 @@ mod values;
 mod variables;
 
 use super::function::{Body, Function, Type};
-use super::value::{IntType, MapType, STRING_LIST, Value};
+use super::value::{IntType, MapType, Value};
 use crate::model::glob;
 use crate::schema::nearest;
 
@@ -95,7 +95,6 @@ pub(super) fn methods(receiver: &Value) -> &'static [Function] {
         Value::Int(_, IntType::Duration) => dates::DURATION_METHODS,
         Value::Int(_, IntType::NanoTime) => dates::NANO_TIME_METHODS,
         Value::Int(_, IntType::Month | IntType::Weekday) => &[values::STRING_METHOD],
-        Value::List(list) if list.type_name == STRING_LIST => discovery::TAGS_METHODS,
         Value::Map(map) if matches!(map.map_type, MapType::Items | MapType::ItemsPointer) => {
             variables::ITEMS_METHODS
         }

@@ -11,7 +11,8 @@ use grpcio::{
 };
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::server::{Acceptor, loopback};
+use super::server::loopback;
+use crate::support::acceptor::Acceptor;
 
 #[expect(clippy::ptr_arg, reason = "the marshaller's type decides")]
 fn write(message: &Vec<u8>, slice: &mut GrpcSlice) -> grpcio::Result<()> {

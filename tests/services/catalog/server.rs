@@ -3,18 +3,18 @@
 //! `/CODE` answers with that status, `/switch` with the one that the test sets, and `/to/PATH` redirects.
 //! `/hang` never answers, `/endless` never ends, and `/junk` is not HTTP.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::rig::Rig;
+use crate::support::acceptor::{Acceptor, read_request};
 use crate::support::{process, wait_until};
 
 /// Makes `ca.pem`, and `tls.pem` with `tls.key` for 127.0.0.1 and `web.test`.
@@ -31,46 +31,8 @@ pub fn certificates(rig: &Rig) -> ServerConfig {
     ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap()
 }
 
-/// Gives each connection a thread, until it is dropped.
-pub struct Acceptor {
-    pub port: u16,
-    listener: TcpListener,
-}
-
-impl Acceptor {
-    pub fn new(
-        listener: TcpListener,
-        serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
-    ) -> Self {
-        let (accepting, serve) = (listener.try_clone().unwrap(), Arc::new(serve));
-        thread::spawn(move || {
-            for stream in accepting.incoming().map_while(Result::ok) {
-                let serve = serve.clone();
-                thread::spawn(move || serve(stream));
-            }
-        });
-        Self { port: listener.local_addr().unwrap().port(), listener }
-    }
-}
-
-impl Drop for Acceptor {
-    fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-    }
-}
-
 pub fn loopback() -> TcpListener {
     TcpListener::bind("127.0.0.1:0").unwrap()
-}
-
-/// A request's head and body.
-pub fn read_request(stream: impl Read) -> io::Result<String> {
-    let (mut reader, mut text) = (BufReader::new(stream), String::new());
-    while !text.ends_with("\r\n\r\n") && reader.read_line(&mut text)? > 0 {}
-    let head = text.to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    reader.take(length.unwrap_or(0)).read_to_string(&mut text)?;
-    Ok(text)
 }
 
 struct State {

@@ -11,7 +11,7 @@ fn templates_follow_the_catalog_and_the_health_in_it() {
     let (rig, server) = (rig(), Server::new());
     let host = rig.builder().start().unwrap();
     let text = "{{ range nomadService `db` }}{{ .Address }}:{{ .Port }} {{ .Tags }}{{ end }}|\
-        {{ range service `main.db` }}{{ .Status }} {{ .ServiceMeta.role }} {{ .Tags.Contains `a` }}{{ end }}|\
+        {{ range service `main.db` }}{{ .Status }} {{ .ServiceMeta.role }} {{ .Tags | contains `a` }}{{ end }}|\
         {{ range service `db|critical` }}{{ (index .Checks 0).Output }}{{ end }}|\
         {{ range services }}{{ .Name }}{{ end }} {{ range nomadServices }}{{ .Tags | join `+` }}{{ end }}|\
         {{ len (service `other.db|any`) }}";

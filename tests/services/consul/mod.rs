@@ -1,15 +1,14 @@
 //! Services and templates on a real Consul.
 
-pub mod agent;
 mod parity;
 
 use serde_json::{Value, json};
 
-use self::agent::{ACLS, Consul, Proxy, ROOT, hostler_in};
 use crate::catalog::server::{Server, certificates};
 use crate::catalog::*;
 use crate::hosting::assert_contains;
-use crate::rig::Rig;
+use crate::rig::{Agent, HOSTLER, Rig};
+use crate::support::consul::{ACLS, Consul, Proxy, ROOT};
 use crate::support::process::{self, Signal};
 use crate::support::{Namespace, wait_for, wait_until};
 
@@ -17,6 +16,14 @@ fn rig_with(block: &str) -> Rig {
     let rig = Rig::new();
     rig.configure(&format!("{AGENT}\nconsul {{\n {block}\n }}"));
     rig
+}
+
+/// Starts `hostler agent` in the namespace, with those variables.
+fn hostler_in(rig: &Rig, namespace: &Namespace, variables: &[(&str, &str)]) -> Agent {
+    let mut command = namespace.command(HOSTLER);
+    command.args(rig.command(&["agent"]).get_args()).current_dir(rig.root());
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
+    rig.agent_from(command.env("TMPDIR", rig.path("tmp")).envs(variables.iter().copied()))
 }
 
 /// Waits until the job's task `work` has an event that holds `text`.
@@ -48,13 +55,14 @@ fn consuls_verdicts_decide_deployments_and_restarts() {
         + &script_check("script", "echo fine; exit $(cat local/code)", "");
     let job = |grace: &str| {
         let blocks = service_at("web", server.port, &checks.replace("GRACE", grace))
-            + &service_at("local", 1, "provider = \"nomad\"")
             + &template("0", "local/code", "");
         let constraint =
             "constraint {\n attribute = \"${attr.consul.datacenter}\"\n value = \"dc1\"\n }\n";
         service_job("web", &format!("{constraint}{}", sleeper("work", &blocks)))
             .replace("max_parallel = 0", "min_healthy_time = \"10ms\"")
     };
+    let local = service_at("local", 1, "provider = \"nomad\"") + &sleeper("work", "");
+    submit(&rig, "local", &service_job("local", &local));
     rig.write("job.hcl", job("1h"));
     cli(&rig, "job run job.hcl").ok();
     let states = consul.get("/v1/agent/checks");

@@ -173,7 +173,7 @@ job "parity" {
           {{ range nomadService 1 "key" "work-api" }}{{ .Port }}{{ end }} {{ len (nomadService "x.work-api") }} {{ nomadService "none" }}
           {{ range $tag, $all := nomadService "parity-main" | byTag }}{{ $tag }}:{{ len $all }} {{ end }}
           {{ range services }}{{ .Name }}={{ .Tags }} {{ end }}
-          {{ range service "edge.site" "any" }}{{ .Node }} {{ .Address }}:{{ .Port }} {{ .Status }} {{ .Tags | toJSON }} {{ .ServiceMeta }} {{ .Weights }} {{ .ServiceTaggedAddresses.wan.Port }} {{ .Tags.Contains "z" }}{{ end }}
+          {{ range service "edge.site" "any" }}{{ .Node }} {{ .Address }}:{{ .Port }} {{ .Status }} {{ .Tags | toJSON }} {{ .ServiceMeta }} {{ .Weights }} {{ .ServiceTaggedAddresses.wan.Port }} {{ .Tags | contains "z" }}{{ end }}
           {{ len (service "site") }} {{ range service "page@dc1~_agent" }}{{ .Status }} {{ len .Checks }}{{ end }} {{ range service "bare" }}{{ .Address }}:{{ .Port }} {{ .NodeAddress }}{{ end }}
           {{ range $key, $all := service "site|any" | byMeta "version|int,none" }}{{ $key }}{{ end }} {{ range $port, $all := service "page" | byPort }}{{ $port }}{{ end }}
           {{ key "/app/name" }} [{{ key "app/empty" }}] {{ keyOrDefault "app/empty" "d" }} {{ keyOrDefault "none" "d" }} {{ keyExists "app/empty" }} {{ keyExists "none@dc1" }}

@@ -12,9 +12,8 @@ use std::thread;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
 
-use crate::catalog::server::{Acceptor, read_request};
-use crate::rig::{Agent, HOSTLER, Rig};
-use crate::support::{DEADLINE, Namespace, peers, wait_until};
+use super::acceptor::{Acceptor, read_request};
+use super::{DEADLINE, Namespace, Sandbox, peers, wait_for, wait_until};
 
 pub const PORT: u16 = 8500;
 /// The management token, if ACLs are on.
@@ -30,11 +29,11 @@ pub struct Consul<'a> {
 }
 
 impl<'a> Consul<'a> {
-    pub fn start(rig: &Rig, namespace: &'a Namespace, more: &str) -> Self {
+    pub fn start(files: &Sandbox, namespace: &'a Namespace, more: &str) -> Self {
         let base =
             "disable_update_check = true\nnode_name = \"consul-node\"\nconnect { enabled = false }";
-        let config = rig.write("consul.hcl", format!("{base}\n{more}"));
-        let mut consul = Self { namespace, config, log: rig.path("consul.log"), child: None };
+        let config = files.write("consul.hcl", format!("{base}\n{more}"));
+        let mut consul = Self { namespace, config, log: files.path("consul.log"), child: None };
         consul.launch();
         consul
     }
@@ -42,7 +41,7 @@ impl<'a> Consul<'a> {
     pub fn launch(&mut self) {
         let mut command = self.namespace.command(peers::consul());
         command
-            .args(["agent", "-dev", "-bind=127.0.0.1", "-log-level=warn", "-config-file"])
+            .args(["agent", "-dev", "-bind=127.0.0.1", "-log-level=err", "-config-file"])
             .arg(&self.config);
         let log = File::create(&self.log).unwrap();
         self.child = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
@@ -105,7 +104,7 @@ impl<'a> Consul<'a> {
     /// Waits until the agent's check of that name has that status.
     #[track_caller]
     pub fn wait_for_check(&self, name: &str, status: &str) -> Value {
-        crate::support::wait_for(&format!("{name} to be {status}"), || {
+        wait_for(&format!("{name} to be {status}"), || {
             let checks = self.get("/v1/agent/checks");
             checks
                 .as_object()?
@@ -123,14 +122,6 @@ impl Drop for Consul<'_> {
             eprintln!("--- Consul\n{}", std::fs::read_to_string(&self.log).unwrap_or_default());
         }
     }
-}
-
-/// Starts `hostler agent` in the namespace, with those variables.
-pub fn hostler_in(rig: &Rig, namespace: &Namespace, variables: &[(&str, &str)]) -> Agent {
-    let mut command = namespace.command(HOSTLER);
-    command.args(rig.command(&["agent"]).get_args()).current_dir(rig.root());
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
-    rig.agent_from(command.env("TMPDIR", rig.path("tmp")).envs(variables.iter().copied()))
 }
 
 /// Passes requests on to Consul, and reports the version 1.8.0, which Nomad 1.11 asks for.
