@@ -47,10 +47,15 @@ impl Consul {
         let tokens = Arc::new(Tokens::load(store.clone()).map_err(|it| it.to_string())?);
         let is_enterprise = Arc::new(AtomicBool::new(false));
         let flag = is_enterprise.clone();
-        let on_attributes = on_attributes.map(|on_attributes| -> OnAttributes { Box::new(move |all: &BTreeMap<String, String>| {
-            flag.store(all.get("consul.sku").is_some_and(|sku| sku == "ent"), Ordering::Relaxed);
-            on_attributes(all);
-        })});
+        let on_attributes = on_attributes.map(|on_attributes| -> OnAttributes {
+            Box::new(move |all: &BTreeMap<String, String>| {
+                flag.store(
+                    all.get("consul.sku").is_some_and(|sku| sku == "ent"),
+                    Ordering::Relaxed,
+                );
+                on_attributes(all);
+            })
+        });
         let method = settings.service_auth_method.as_deref().unwrap_or(DEFAULT_AUTH_METHOD).into();
         let (canceller, cancel) = Cancel::new();
         let registrar =

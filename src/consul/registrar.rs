@@ -296,11 +296,11 @@ impl Registrar {
     fn survey(&mut self) -> Result<(), Failure> {
         self.next_survey = Instant::now() + SURVEY_INTERVAL;
         if let Some(on_attributes) = &self.on_attributes {
- match unless_outage(self.client.get("/v1/agent/self", &self.cancel))? {
-            Ok(agent) => on_attributes(&fingerprint::attributes(&agent)),
-            Err(failure) => log::warn!("the node has no attributes of Consul: {failure}"),
+            match unless_outage(self.client.get("/v1/agent/self", &self.cancel))? {
+                Ok(agent) => on_attributes(&fingerprint::attributes(&agent)),
+                Err(failure) => log::warn!("the node has no attributes of Consul: {failure}"),
+            }
         }
-}
         if !self.wanted.is_empty()
             && let Ok(held) = unless_outage(self.client.get("/v1/agent/services", &self.cancel))?
         {

@@ -141,7 +141,8 @@ impl Host {
             let change = Change::Attributes("consul", attributes.clone());
             let _ = inbox.send((EntryId::NONE, vec![change]));
         };
-        let on_attributes = builder.client.runs_fingerprinter("consul").then(|| Box::new(publish) as _);
+        let on_attributes =
+            builder.client.runs_fingerprinter("consul").then(|| Box::new(publish) as _);
         let started = Consul::start(settings, self.loader.store.clone(), on_attributes);
         let consul = started
             .map_err(|why| HostError::Setting(ConfigError::new(format!("consul: {why}"))))?;

@@ -51,7 +51,8 @@ fn a_containers_own_address_is_registered_and_checked_under_the_next_host_too() 
     rig.host().tasks().run(&JobFile::load(file, &JobVariables::default()).unwrap().job).unwrap();
     for _ in 0..2 {
         let services = rig.host().services();
-        let found = services.wait_until("web", DEADLINE, |all| all.iter().any(|it| it.is_healthy()));
+        let found =
+            services.wait_until("web", DEADLINE, |all| all.iter().any(|it| it.is_healthy()));
         let web = found.unwrap_or_else(|| panic!("{:#?}", services.list())).remove(0);
         assert_eq!((&*web.address, web.port), (web.checks[1].output.trim(), 8080));
         rig.stop();

@@ -42,4 +42,3 @@ pub fn read_request(stream: impl Read) -> io::Result<String> {
     reader.take(length.unwrap_or(0)).read_to_string(&mut text)?;
     Ok(text)
 }
-

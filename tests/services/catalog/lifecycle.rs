@@ -27,7 +27,10 @@ fn services_are_filled_in_and_follow_an_update_in_place() {
     let (of_group, of_task) = (healthy(&host, "web-main"), healthy(&host, "work-api"));
     let info = alloc.info();
     assert_eq!(of_group.id, format!("_nomad-task-{}-group-main-web-main-dynamic", info.id));
-    assert_eq!((&*of_group.address, i32::from(of_group.port)), ("127.0.0.1", info.ports.iter().find(|port| port.label == "dynamic").unwrap().value));
+    assert_eq!(
+        (&*of_group.address, i32::from(of_group.port)),
+        ("127.0.0.1", info.ports.iter().find(|port| port.label == "dynamic").unwrap().value)
+    );
     assert_eq!(of_group.tags, ["v1", "front", &of_group.port.to_string()]);
     assert_eq!(of_group.meta["dc"], "dc1");
     assert_eq!(of_task.tags, ["v1", "blue"]);

@@ -36,7 +36,7 @@ fn lines(seen: &Seen, consul: &Consul<'_>) -> Vec<String> {
     let held = consul.get("/v1/agent/checks");
     let held = held.as_object().unwrap().values().map(|it| {
         let output = it["Output"].as_str().filter(|_| it["Type"] == "ttl");
-        json!([only(it, "Name Status Notes ServiceID Type"), output])
+        json!([only(it, "Name Status ServiceID Type"), output])
     });
     let all = (seen.services.iter().map(service).chain(seen.checks.iter().map(check)))
         .chain(consul.services())
@@ -118,7 +118,6 @@ fn the_catalogs_the_checks_and_the_templates_are_nomads() {
         is_settled(&seen, &consul).then_some(seen)
     });
     let (expected, attributes) = (lines(&nomads, &consul), client.node()["Attributes"].clone());
-    let consul_ids = consul.get("/v1/agent/checks");
     client.kill();
     for service in consul.services() {
         consul
@@ -148,7 +147,8 @@ fn the_catalogs_the_checks_and_the_templates_are_nomads() {
         Vec::from_iter(all.iter().filter(|it| !others.contains(it)).cloned())
     };
     assert_eq!(lacks(&found, &expected).join("\n"), lacks(&expected, &found).join("\n"));
-    eprintln!("IDS {}\n{consul_ids}\n{}", json!(nomads.checks), expected.join("\n"));
+    // Nomad drops them.
+    assert_eq!(consul.wait_for_check("shut", "critical")["Notes"], "nothing listens");
 
     let own = cli(&rig, "status --json").json()["Attributes"].clone();
     let of_consul = |all: &Value| {
