@@ -3,7 +3,7 @@
 
 mod site;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use crate::support::{DEADLINE, cgroup, peers, poll, wait_until};
 
 /// The web servers' `shutdown_delay`. For that long a server outlives its place in the catalog.
 const SHUTDOWN_DELAY: Duration = Duration::from_secs(2);
-const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(150);
 
 struct Shop<'a> {
     site: &'a dyn Site,
@@ -49,17 +49,19 @@ fn get_row(site: &dyn Site, port: u16) -> io::Result<String> {
     }
 }
 
-/// Asks each healthy address, again and again.
+/// Asks each healthy address, again and again. Like any client, it keeps an address for a while.
 fn send_requests(site: &dyn Site, is_over: &AtomicBool) -> Traffic {
-    let mut traffic = Traffic::default();
+    let (mut traffic, mut known) = (Traffic::default(), BTreeMap::new());
     while !is_over.load(Ordering::SeqCst) {
         let (asked_at, ports) = (Instant::now(), site.healthy_ports());
         traffic.outages += u32::from(ports.as_ref().is_some_and(Vec::is_empty));
-        for port in ports.unwrap_or_default() {
+        known.extend(ports.into_iter().flatten().map(|port| (port, asked_at)));
+        known.retain(|_, listed_at| listed_at.elapsed() < SHUTDOWN_DELAY / 2);
+        for (&port, listed_at) in &known {
             let answer = get_row(site, port);
             match answer {
                 // A stalled machine has made the test itself too slow for the address to hold.
-                _ if asked_at.elapsed() >= SHUTDOWN_DELAY => {}
+                _ if listed_at.elapsed() >= SHUTDOWN_DELAY => {}
                 Ok(answer) => traffic.answers.push(answer),
                 Err(error) => traffic.failures.push(format!("port {port}: {error}")),
             }
@@ -217,18 +219,19 @@ fn the_shop_runs_under_nomad() {
 
 #[test]
 fn an_update_and_a_rollback_always_leave_a_healthy_address() {
-    let site = Ours::start(0);
+    let site = Ours::start(false);
     assert_eq!(Shop::open(&site).update_and_roll_back(), 0);
 }
 
 #[test]
 fn fifty_kills_of_the_agent_lose_double_and_leak_nothing() {
-    let site = Ours::start(50);
+    let site = Ours::start(true);
     let (mut shop, mut databases) = (Shop::open(&site), 1);
-    while site.kills() < 50 || databases == 1 {
+    while site.kills() < 50 {
         shop.go_through_everything();
         databases += 1;
     }
+    println!("{} kills", site.kills());
     assert_eq!(site.allocations("db").len(), databases);
     for alloc in site.allocations("web") {
         let starts = shop.starts(&alloc);

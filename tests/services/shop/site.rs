@@ -60,7 +60,7 @@ struct Killer {
     random: TestRng,
     seen: BTreeSet<String>,
     kills: u32,
-    kills_left: u32,
+    is_on: bool,
 }
 
 /// The processes go before their files.
@@ -72,13 +72,13 @@ pub struct Ours {
 }
 
 impl Ours {
-    pub fn start(kills: u32) -> Self {
+    pub fn start(is_killed: bool) -> Self {
         let rig = Rig::new();
         let disks = Disks::install(&rig);
         rig.configure(&(client_block(&rig) + &disks.block()));
         let random = TestRng::from_seed(RngAlgorithm::ChaCha, &[18; 32]);
         let killer =
-            Killer { agent: None, random, seen: BTreeSet::new(), kills: 0, kills_left: kills };
+            Killer { agent: None, random, seen: BTreeSet::new(), kills: 0, is_on: is_killed };
         let site = Self { killer: Mutex::new(killer), network: Namespace::new(), disks, rig };
         site.killer.lock().unwrap().agent = Some(site.rig.agent_from(&mut site.agent_command()));
         create_volume(&site, &site.rig);
@@ -141,19 +141,18 @@ impl Site for Ours {
     fn disturb(&self) {
         let mut killer = self.killer.lock().unwrap();
         let known = killer.seen.len();
-        if killer.kills_left > 0 {
+        if killer.is_on {
             killer.seen.extend(self.states());
         }
         if killer.seen.len() == known {
             return;
         }
-        // Every other time, the next agent is killed too, while it takes up the work of the last.
-        for _ in 0..(1 + killer.random.next_u32() % 2).min(killer.kills_left) {
+        // The next few agents are killed too, while they start or take up the work of the last.
+        for _ in 0..2 + killer.random.next_u32() % 3 {
             thread::sleep(Duration::from_millis((killer.random.next_u32() % 250).into()));
             killer.agent.take().unwrap().end(Signal::KILL);
             killer.agent = Some(self.rig.spawn_agent(&mut self.agent_command()));
             killer.kills += 1;
-            killer.kills_left -= 1;
         }
         wait_for("the next agent", || self.cli(&["task", "list"]).code.filter(|code| *code == 0));
     }
