@@ -16,9 +16,7 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Where CSI volumes are claimed.
     #[cfg(feature = "csi")]
-    fn csi_claims(&self) -> &dyn crate::csi_volumes::Claims {
-        &()
-    }
+    fn csi_claims(&self) -> &dyn crate::csi_volumes::Claims;
 
     /// Replaces all that a workload, `ALLOCATION/TASK` or `ALLOCATION/group-NAME`, has registered. It
     /// must not block. The token is cancelled once the catalog has been told, or could not be.

@@ -65,7 +65,7 @@ pub(crate) struct HostParts {
 }
 
 impl HostParts {
-    pub(super) fn is_in_cluster(&self) -> bool {
+    pub(crate) fn is_in_cluster(&self) -> bool {
         #[cfg(feature = "cluster")]
         return self.cluster.is_some();
         #[cfg(not(feature = "cluster"))]

@@ -226,14 +226,3 @@ fn check_free(
         )),
     }
 }
-
-/// A backend that has no volumes.
-impl Claims for () {
-    fn claim(&self, _: &ClaimRequest, _: &Cancel) -> Result<ClaimedVolume, CsiError> {
-        Err(CsiError::Refused("this node cannot claim a cluster's CSI volumes".into()))
-    }
-
-    fn release(&self, _: &ClaimRequest, _: &Cancel) -> Result<(), CsiError> {
-        Ok(())
-    }
-}

@@ -158,7 +158,7 @@ impl CsiCatalog {
         self.save_mounted(&volume)
     }
 
-    /// Unmounts a volume with no word to its plugin. The caller has its turn.
+    /// Unmounts a volume with no word to its plugin. No other thread may be working on it.
     pub(super) fn abandon_mounts(&self, name: &VolumeName) -> Result<(), CsiError> {
         let Some(mut volume) = lock(&self.mounted).get(name).cloned() else { return Ok(()) };
         let dir = VolumeDir::of(&self.root, &volume);
@@ -223,6 +223,19 @@ impl CsiCatalog {
         self.save(&CsiVolume { needs_node_expansion: false, ..CsiVolume::clone(&volume) })
     }
 
+    /// The name of the cluster's volume with that id, if the allocation may have it mounted.
+    pub(crate) fn cluster_volume_of(&self, alloc_id: &str, id: &str) -> Option<VolumeName> {
+        let mounted = lock(&self.mounted);
+        let mut used = mounted.values().filter(|it| it.users.contains(alloc_id)).map(|it| &it.name);
+        used.find(|name| name.is_in_cluster && name.id == id).cloned()
+    }
+
+    /// Whether that plugin may have staged or published the volume here.
+    pub(crate) fn has_mounted(&self, plugin_id: &str, external_id: &str) -> bool {
+        let mounted = lock(&self.mounted);
+        mounted.values().any(|it| it.plugin_id == plugin_id && it.external_id == external_id)
+    }
+
     /// The ids of the allocations for which that plugin may have mounted a volume.
     pub(crate) fn users_of_plugin(&self, id: &str) -> Vec<String> {
         let mounted = lock(&self.mounted);
@@ -257,8 +270,14 @@ impl CsiCatalog {
         Ok(())
     }
 
-    /// Removes the directories that are empty, when a host ends that keeps no state.
-    pub(crate) fn remove_empty_dirs(&self) {
+    /// Removes the mounts and directories that are left, when a host ends that keeps no state.
+    pub(crate) fn abandon_all(&self) {
+        let names = Vec::from_iter(lock(&self.mounted).keys().cloned());
+        for name in names {
+            if let Err(error) = self.abandon_mounts(&name) {
+                log::warn!("CSI volume {:?} stays mounted: {error}", name.id);
+            }
+        }
         for entry in std::fs::read_dir(&self.root).into_iter().flatten().flatten() {
             let _ = std::fs::remove_dir(entry.path());
         }

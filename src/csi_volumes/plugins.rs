@@ -7,7 +7,7 @@ use crossbeam_channel::select;
 
 use super::error::CsiError;
 use crate::loader::{CsiService, Timing};
-use crate::model::{CsiCapability, CsiInfo, CsiKind};
+use crate::model::{CsiCapability, CsiInfo, CsiKind, PluginKind};
 use crate::plugin::Cancel;
 use crate::plugin_manager::Registry;
 use crate::wire::volume_calls::VolumeClient;
@@ -37,11 +37,19 @@ impl Plugins {
                 return Ok(Plugin { service, info, timeout: 4 * self.timing.call });
             }
             Some((_, info)) => format!("is not healthy ({})", info.health_description),
+            None if let Some(why) = self.last_error(id) => format!("has failed: {why}"),
             None => {
                 "is not running: start its job, or add a csi_plugin block to the agent file".into()
             }
         };
         Err(CsiError::NoPlugin(format!("the CSI {kind} plugin {id:?} {why}")))
+    }
+
+    /// The first line of the last error of a plugin that is down. The rest is its output.
+    fn last_error(&self, id: &str) -> Option<String> {
+        let mut failed = self.registry.catalog().1.into_iter();
+        let status = failed.find(|it| it.name == id && it.kind == Some(PluginKind::Csi))?;
+        Some(status.last_error?.lines().next()?.into())
     }
 
     /// Repeats `step` at each change of a plugin, for as long as it lacks its own. Without a

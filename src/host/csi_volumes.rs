@@ -34,9 +34,9 @@ impl Host {
     pub(super) fn close_csi_volumes(&self) {
         let Some(jobs) = self.tasks.jobs.get() else { return };
         let csi = &jobs.manager.shared.host.csi;
-        csi.close();
         if !self.loader.durable {
-            csi.remove_empty_dirs();
+            csi.abandon_all();
         }
+        csi.close();
     }
 }

@@ -8,7 +8,7 @@ use super::{AllocInfo, HostedAlloc, TaskError, VolumeSpec};
 use crate::alloc;
 use crate::local::LocalJobs;
 use crate::schema::ConfigError;
-use crate::volumes::CreatedVolume;
+use crate::volumes::{CreatedVolume, Owner};
 
 /// The host volumes that were created on a host. Those of the agent file are not among them. It
 /// may be cloned and sent to other threads.
@@ -85,6 +85,12 @@ impl Volumes {
     /// Removes the volume with this whole id, and all its files. It is refused while an allocation
     /// has the volume. One that fails half way can be repeated.
     pub fn delete(&self, id: &str) -> Result<(), TaskError> {
+        let shared = &self.0.manager.shared;
+        let is_clusters = |it: &Arc<CreatedVolume>| it.id == id && it.owner != Owner::Host;
+        if shared.host.is_in_cluster() && shared.volumes.created().iter().any(is_clusters) {
+            let why = format!("volume {id:?} is the cluster's: use `nomad volume delete`");
+            return Err(TaskError::Refused(why));
+        }
         self.0.manager.delete_volume(id)
     }
 

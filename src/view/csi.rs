@@ -75,7 +75,7 @@ fn flags(names: &[(&str, CsiCapability)], has: &BTreeSet<CsiCapability>) -> BTre
     names.iter().map(|(name, ability)| ((*name).to_owned(), has.contains(ability))).collect()
 }
 
-pub(super) fn records(records: BTreeMap<&str, &CsiInfo>) -> BTreeMap<String, CsiView> {
+pub(crate) fn records(records: BTreeMap<&str, &CsiInfo>) -> BTreeMap<String, CsiView> {
     records.into_iter().map(|(id, info)| (id.to_owned(), record(id, info))).collect()
 }
 

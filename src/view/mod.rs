@@ -23,6 +23,7 @@ mod time;
 #[cfg(feature = "tasks")]
 pub mod volume;
 
+pub(crate) use csi::records as csi_records;
 pub use csi::{CsiNodeView, CsiView, TopologyView};
 pub use node::*;
 #[cfg(feature = "tasks")]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use super::CreatedVolume;
+use super::created::{CreatedVolume, Owner};
 use crate::job::{Volume, VolumeAccessMode, VolumeAttachmentMode};
 use crate::model::StaticVolume;
 use crate::schema::nearest;
@@ -38,7 +38,8 @@ impl VolumeCatalog {
         let catalog = Self { configured, created: Mutex::default() };
         for (_, volume) in CreatedVolume::load_all(store)? {
             let CreatedVolume { spec, path, .. } = &volume;
-            if !volume.is_being_deleted && !path.exists() {
+            let is_ours = volume.owner != Owner::ClusterRegistered;
+            if is_ours && !volume.is_being_deleted && !path.exists() {
                 log::warn!(
                     "host volume {:?} is made again, and is empty: {path:?} has gone",
                     spec.name
@@ -116,7 +117,10 @@ impl VolumeCatalog {
 
 fn check_created(volume: &CreatedVolume, request: &Volume, namespace: &str) -> Result<(), String> {
     let mode = VolumeAccessMode::of(request);
-    if volume.spec.namespace != namespace {
+    if volume.owner != Owner::Host && !volume.is_being_deleted {
+        // The servers know its capabilities, and have judged the request.
+        Ok(())
+    } else if volume.spec.namespace != namespace {
         Err(format!("is in the namespace {:?}: run the job there", volume.spec.namespace))
     } else if volume.is_being_deleted {
         Err("is being deleted: finish that with `hostler volume delete`, and create it again"

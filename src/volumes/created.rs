@@ -24,6 +24,19 @@ pub(crate) struct CreatedVolume {
     pub(crate) modified_at: SystemTime,
     /// Set before its files are removed, so that no task gets a part of them.
     pub(crate) is_being_deleted: bool,
+    #[serde(default)]
+    pub(crate) owner: Owner,
+}
+
+/// Who has asked for a volume, and so decides which jobs get it and when it is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Owner {
+    #[default]
+    Host,
+    Cluster,
+    /// A cluster has registered a path that was there before. It is never made or removed.
+    ClusterRegistered,
 }
 
 impl Record for CreatedVolume {
@@ -47,11 +60,17 @@ impl CreatedVolume {
             rustix::fs::fsync(made?)?;
             io::Result::Ok(rustix::fs::fsync(above)?)
         };
-        if self.path.is_dir() { Ok(()) } else { make().doing(format_args!("make {:?}", self.path)) }
+        if self.path.is_dir() || self.owner == Owner::ClusterRegistered {
+            return Ok(());
+        }
+        make().doing(format_args!("make {:?}", self.path))
     }
 
     /// Removes its directory, and nothing through a mount.
     pub(crate) fn remove_dir(&self) -> io::Result<()> {
+        if self.owner == Owner::ClusterRegistered {
+            return Ok(());
+        }
         files::remove_tree(&self.path).doing(format_args!("remove {:?}", self.path))
     }
 }

@@ -6,5 +6,5 @@ mod created;
 mod spec;
 
 pub(crate) use catalog::{VolumeCatalog, source_name};
-pub(crate) use created::CreatedVolume;
+pub(crate) use created::{CreatedVolume, Owner};
 pub use spec::VolumeSpec;

@@ -14,3 +14,4 @@ mod rights;
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+mod volumes;

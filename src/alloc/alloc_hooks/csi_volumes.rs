@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{AllocHook, Step};
 use crate::alloc::event::EventKind;
 use crate::alloc::hook_state::AllocOutput;
-use crate::alloc::record::{AllocRecord, Halt};
+use crate::alloc::record::{AllocRecord, Halt, Stage};
 use crate::alloc::resources::csi_volume_name;
 use crate::alloc::shared::Shared;
 use crate::alloc::view::AllocView;
@@ -49,9 +49,11 @@ impl AllocHook for CsiVolumes {
             Vec::from_iter(ids.filter(|id| *id != alloc.id).filter_map(|id| shared.alloc(&id)))
         };
         let is_stopping = |user: &Arc<AllocView>| {
-            let mut tasks = user.tasks.iter().map(|task| task.record());
+            let tasks = || user.tasks.iter().map(|task| task.record());
             user.record().stop.is_some()
-                || tasks.all(|task| task.outcome().is_some() || task.halt == Some(Halt::Stop))
+                || tasks().all(|task| task.outcome().is_some() || task.halt == Some(Halt::Stop))
+                // The plugin may itself serve the mount that a task is still writing to.
+                || tasks().any(|it| it.halt == Some(Halt::Shutdown) && it.stage == Stage::Running)
         };
         let deadline = Instant::now() + 4 * shared.host.timing.call;
         // The first pause gives the users the time to be told of their own stop.
@@ -65,6 +67,8 @@ impl AllocHook for CsiVolumes {
     fn tear_down(&mut self, step: &Step<'_>) -> Result<(), PluginError> {
         let (alloc, csi) = (step.alloc.record(), &step.shared.host.csi);
         let claims = step.shared.backend(&alloc).csi_claims();
+        // No plugin returns to a host that has ended.
+        let timeout = step.shared.has_ended().then_some(Duration::ZERO);
         let mut result = Ok(());
         for (_, request) in requests(&alloc).iter().rev() {
             let undo = || {
@@ -75,7 +79,7 @@ impl AllocHook for CsiVolumes {
                 let text = format!("it waits to release volume {:?}: {why}", request.name.id);
                 step.alloc.add_warning(0, &text);
             };
-            let undone = csi.plugins.wait_for(None, step.cancel, &on_wait, &undo);
+            let undone = csi.plugins.wait_for(timeout, step.cancel, &on_wait, &undo);
             result = result.and(undone.map_err(|error| explain(request, error)));
         }
         result

@@ -39,10 +39,12 @@ impl TaskHook for Volumes {
             })?;
             // A task may not open a device that is only mounted.
             if is_device {
-                let TaskMount { host_path, task_path, read_only, .. } = mount;
+                let TaskMount { host_path, task_path, read_only, .. } = mount.clone();
                 let permissions = if read_only { "r" } else { "rw" }.into();
                 output.device_nodes.push(DeviceNode { host_path, task_path, permissions });
-            } else {
+            }
+            // An engine makes the device's node in the container's root, which may be `nodev`.
+            if !is_device || start.capabilities.fs_isolation == FsIsolation::Image {
                 output.mounts.push(mount);
             }
         }

@@ -111,6 +111,17 @@ impl Manager {
         self.between_placements(|shared| volumes::create(shared, spec))
     }
 
+    /// Creates a cluster's volume, or with a `path` registers that.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn add_cluster_volume(
+        &self,
+        id: String,
+        spec: VolumeSpec,
+        path: Option<std::path::PathBuf>,
+    ) -> Result<CreatedVolume, TaskError> {
+        self.between_placements(|shared| volumes::add_for_cluster(shared, id, spec, path))
+    }
+
     pub(crate) fn delete_volume(&self, id: &str) -> Result<(), TaskError> {
         let id = id.to_owned();
         let volume = self.between_placements(move |shared| volumes::begin_deletion(shared, &id))?;

@@ -1,6 +1,7 @@
 //! Creates and deletes host volumes. Each change runs on the manager's thread, so that no
 //! allocation is placed between the check that a volume is unused and the change.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,7 +11,7 @@ use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::env;
 use crate::alloc::view::AllocView;
 use crate::job::{VolumeAccessMode, constraint};
-use crate::volumes::{CreatedVolume, VolumeSpec, source_name};
+use crate::volumes::{CreatedVolume, Owner, VolumeSpec, source_name};
 
 fn refused(name: &str, why: impl std::fmt::Display) -> TaskError {
     TaskError::Refused(format!("volume {name:?}: {why}"))
@@ -50,6 +51,52 @@ pub(super) fn create(shared: &Shared, spec: VolumeSpec) -> Result<CreatedVolume,
     if let Some(id) = &spec.id {
         return update(shared, by_id(shared, id)?, spec);
     }
+    add(shared, crate::sys::uuid(), spec, Owner::Host, None)
+}
+
+/// Creates a volume with the id that a cluster has given it, or registers `path` as that volume.
+/// A repeat changes nothing but a registered path.
+#[cfg(feature = "cluster")]
+pub(super) fn add_for_cluster(
+    shared: &Shared,
+    id: String,
+    spec: VolumeSpec,
+    path: Option<PathBuf>,
+) -> Result<CreatedVolume, TaskError> {
+    let name = &spec.name.clone();
+    spec.check().map_err(|why| refused(name, why))?;
+    crate::model::check_name(&id).map_err(|why| refused(name, format!("id: {why}")))?;
+    if let Some(path) = path.as_ref().filter(|path| !path.is_absolute() || !path.exists()) {
+        return Err(refused(name, format!("the node has no {path:?}: give an absolute path")));
+    }
+    let Ok(old) = by_id(shared, &id) else {
+        let owner = if path.is_some() { Owner::ClusterRegistered } else { Owner::Cluster };
+        return add(shared, id, spec, owner, path);
+    };
+    if old.owner == Owner::Host || old.spec.name != *name || old.is_being_deleted {
+        return Err(refused(name, "its id is that of another volume, or its deletion has begun"));
+    }
+    match path.filter(|path| *path != old.path) {
+        None => old.make_dir().map(|()| old).map_err(|cause| refused(name, cause)),
+        Some(_) if old.owner == Owner::Cluster || !users(shared, &old).is_empty() => {
+            Err(refused(name, "its path cannot change, since it was created or is in use"))
+        }
+        Some(path) => {
+            let volume = CreatedVolume { path, modified_at: SystemTime::now(), ..old };
+            save(shared, &volume).map(|()| volume)
+        }
+    }
+}
+
+/// Without a `path`, the volume gets a new directory.
+fn add(
+    shared: &Shared,
+    id: String,
+    spec: VolumeSpec,
+    owner: Owner,
+    path: Option<PathBuf>,
+) -> Result<CreatedVolume, TaskError> {
+    let name = &spec.name.clone();
     if shared.volumes.is_configured(name) {
         return Err(refused(name, "the agent file has a host_volume of that name: choose another"));
     }
@@ -65,18 +112,24 @@ pub(super) fn create(shared: &Shared, spec: VolumeSpec) -> Result<CreatedVolume,
             "this host keeps no state, so the volume would be lost: give it a data directory",
         )
     })?;
-    let (id, now) = (crate::sys::uuid(), SystemTime::now());
+    let (path, now) = (path.unwrap_or_else(|| dir.join(&id)), SystemTime::now());
     let volume = CreatedVolume {
-        path: std::path::absolute(dir.join(&id)).map_err(|cause| refused(name, cause))?,
+        path: std::path::absolute(path).map_err(|cause| refused(name, cause))?,
         id,
         spec,
         created_at: now,
         modified_at: now,
         is_being_deleted: false,
+        owner,
     };
+    // A cluster's volume may have its directory from the client that this node replaces.
+    let is_new = !volume.path.exists();
     volume.make_dir().map_err(|cause| refused(name, cause))?;
-    save(shared, &volume).inspect_err(|_| _ = volume.remove_dir())?;
-    Ok(volume)
+    let saved = save(shared, &volume);
+    if saved.is_err() && is_new {
+        let _ = volume.remove_dir();
+    }
+    saved.map(|()| volume)
 }
 
 fn update(
@@ -86,6 +139,9 @@ fn update(
 ) -> Result<CreatedVolume, TaskError> {
     let fixed = |it: &VolumeSpec| (it.name.clone(), it.namespace.clone(), it.mode, it.uid, it.gid);
     let name = &old.spec.name;
+    if old.owner != Owner::Host {
+        return Err(refused(name, "it is a cluster's: change it with `nomad volume create`"));
+    }
     if old.is_being_deleted {
         return Err(refused(name, "it is being deleted: delete it again, and create a new one"));
     }

@@ -8,7 +8,7 @@ use crate::alloc::shared::Shared;
 use crate::csi_volumes::VolumeName;
 use crate::job::VolumeAccessMode::SingleNodeSingleWriter;
 use crate::job::{Volume, VolumeKind};
-use crate::volumes::source_name;
+use crate::volumes::{Owner, source_name};
 
 #[derive(Default)]
 pub(super) struct Writers {
@@ -77,6 +77,13 @@ pub(super) fn assign(
             check_csi(shared, spec, request, writers)
                 .map_err(|why| format!("CSI volume {name:?}: {why}"))?;
             continue;
+        }
+        let owner = shared.volumes.by_name(&name).map(|volume| volume.owner);
+        if owner.is_some_and(|owner| (owner == Owner::Host) == spec.cluster.is_some()) {
+            let whose = if spec.cluster.is_some() { "this machine's own" } else { "a cluster's" };
+            return Err(format!(
+                "the host volume {name:?} was created for {whose} jobs: create one with another name"
+            ));
         }
         let granted = shared.volumes.grant(request, spec.index, &spec.job.id.namespace)?;
         if let Some((writer, is_sole)) = writers.host.get(&name).filter(|_| !request.read_only)

@@ -51,6 +51,11 @@ impl ClusterBackend {
 }
 
 impl Backend for ClusterBackend {
+    #[cfg(feature = "csi")]
+    fn csi_claims(&self) -> &dyn crate::csi_volumes::Claims {
+        &self.member
+    }
+
     fn variables(&self, task: Identity) -> Box<dyn VariableReader> {
         Box::new(Reader::new(self.queries.clone(), task))
     }

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 
 use crate::alloc::{Held, Shared, node_properties, reservable_cores};
 use crate::cluster::member::Member;
-use crate::model::{Attribute, ClientSettings, Core, DeviceGroup, IdSet, Node, TlsConfig};
+use crate::cluster::volumes::host_volumes;
+use crate::model::{Attribute, ClientSettings, Core, CsiInfo, DeviceGroup, IdSet, Node, TlsConfig};
 use crate::rpc::{Bytes, GoTime};
 use crate::sys::machine;
 use crate::sys::thread::lock;
+use crate::view::csi_records;
 
 /// The release of Nomad whose client the node stands in for. Servers place jobs by it.
 const NOMAD_VERSION: &str = "1.11.3";
@@ -115,7 +117,9 @@ impl NodeRecord {
             "Attributes": attributes,
             "Meta": prefixed("meta."),
             "HostNetworks": host_networks(settings),
-            "HostVolumes": host_volumes(settings),
+            "HostVolumes": host_volumes(shared),
+            "CSIControllerPlugins": csi_plugins(node.csi_controller_plugins()),
+            "CSINodePlugins": csi_plugins(node.csi_node_plugins()),
             "ReservedResources": {
                 "Cpu": {"CpuShares": reserved_mhz},
                 "Memory": {"MemoryMB": reserved_memory_mb},
@@ -153,6 +157,7 @@ fn publish_attributes(member: &Member, listener: &Listener) {
         ("hostler.version", env!("CARGO_PKG_VERSION").to_owned()),
         ("nomad.version", NOMAD_VERSION.to_owned()),
         ("nomad.service_discovery", has_discovery.to_string()),
+        ("plugins.host_volume.mkdir.version", "0.0.1".to_owned()),
         ("plugins.secrets.nomad.version", "1.0.0".to_owned()),
         ("unique.advertise.address", listener.address.clone()),
     ];
@@ -284,9 +289,15 @@ fn host_networks(settings: &ClientSettings) -> Value {
     }))
 }
 
-fn host_volumes(settings: &ClientSettings) -> Value {
-    Value::from_iter(settings.host_volumes.iter().map(|(name, volume)| {
-        let path = volume.path.to_string_lossy();
-        (name, json!({"Name": name, "Path": path, "ReadOnly": volume.read_only}))
+/// The time of each is left out, since the servers do not read its JSON form.
+fn csi_plugins(plugins: BTreeMap<&str, &CsiInfo>) -> Value {
+    Value::from_iter(csi_records(plugins).into_iter().map(|(id, record)| {
+        let mut record = json!(record);
+        record["UpdateTime"] = Value::Null;
+        // A server cannot show a plugin whose allocation's id is no UUID, though it need not exist.
+        if record["AllocID"] == "" {
+            record["AllocID"] = "00000000-0000-0000-0000-000000000000".into();
+        }
+        (id, record)
     }))
 }

@@ -7,5 +7,5 @@ mod node;
 
 pub(crate) use client::{CallError, Code, VolumeClient};
 pub(crate) use data::{
-    Capability, CapacityRange, Map, NewVolume, Page, RemoteVolume, Snapshot, VolumeReport,
+    Capability, CapacityRange, Map, NewVolume, RemoteVolume, Snapshot, VolumeReport,
 };

@@ -70,6 +70,8 @@ fn a_volume_is_created_registered_shown_and_removed_and_no_secret_shows() {
     }
     hostler("task stop work").ok();
     assert_clean(&rig, &disks);
+    let foreground = job_with(&volume("db", WRITER, ""), "echo mounted");
+    wait_until("a run through the agent", || rig.run(&foreground).stdout == "mounted\n");
 
     wait_until("the release", || hostler("volume status -json db").json()["CurrentWriters"] == 0);
     hostler("volume delete db").fails(1, &["also registered as \"alias\""]);
@@ -124,7 +126,7 @@ fn a_file_reads_the_same_as_json_and_a_fault_in_it_is_named_with_no_secret() {
     assert!(!format!("{read:?}").contains("hunter2"));
 
     for (from, to, saying) in [
-        ("plugin_id", "plugin", "did you mean"),
+        ("plugin_id", "plugin_di", "did you mean"),
         ("\nid = \"db\"", "", "\"id\" is missing"),
         ("\nid = \"db\"", "\nid = \"../db\"", "slash"),
         ("snapshot_id", "clone_id = \"c\"\nsnapshot_id", "choose one"),

@@ -31,11 +31,11 @@ fn an_agent_that_is_killed_in_any_call_goes_on_from_there() {
     for (round, call) in [SET_UP, TEAR_DOWN].concat().into_iter().enumerate() {
         let before = disks.plugin.journal().calls(call).len();
         disks.fail(json!({call: {"hang": true}}));
-        rig.write("job.hcl", job_with(&volume("db", WRITER, ""), "echo run >> /data/runs"));
-        let mut client = rig.command(&["run", "--detach", "job.hcl"]).spawn().unwrap();
+        let script = format!("echo {round} >> /data/runs");
+        rig.write("job.hcl", job_with(&volume("db", WRITER, ""), &script));
+        rig.hostler(&["job", "run", "-detach", "job.hcl"]).ok();
         disks.plugin.wait_for_call(call, before + 1);
         agent.end(Signal::KILL);
-        client.wait().unwrap();
         agent = rig.agent();
         wait_until("the run, and the end of its claim", || {
             let volume = rig.hostler(&["volume", "status", "-json", "db"]).json();
@@ -173,4 +173,25 @@ fn a_plugin_whose_mounts_stay_in_its_task_is_told_its_own_paths_and_gives_no_vol
     assert_contains(fs::read_to_string(local.join("journal")).unwrap(), &["\"/volumes/db-"]);
     plugin.kill().unwrap();
     finished(&plugin);
+}
+
+#[test]
+fn a_host_that_keeps_no_state_leaves_no_mount_though_its_plugin_has_gone() {
+    let rig = Rig::new();
+    let disks = Disks::install(&rig);
+    let mut timing = crate::hosting::timing();
+    timing.call = std::time::Duration::from_secs(3);
+    let host = start(rig.builder().timing(timing));
+    let (_, plugin) = run(&rig, &host, &disks.job("raw_exec").replace("system", "batch"));
+    host.csi_volumes().create(&spec(&Disks::volume_file("db", ""))).unwrap();
+    let job = job_with(&volume("db", WRITER, ""), IDLE);
+    let (task, _) =
+        run(&rig, &host, &job.replace("driver =", "kill_timeout = \"10ms\"\n driver ="));
+    printed(&task, "ready");
+    let staging = disks.state()["disks"]["vol-db"]["staged"].as_str().unwrap().to_owned();
+    plugin.kill().unwrap();
+    ended(&plugin);
+    host.shutdown();
+    assert!(!std::path::Path::new(&staging).ancestors().nth(3).unwrap().exists(), "{staging}");
+    assert!(disks.dir("db").exists());
 }

@@ -12,7 +12,7 @@ use hostler::control::tasks::{
     Event, JobRequest, Reply, Request, Settled, Start, TaskState, TaskView, Wait, Watch,
 };
 use hostler::control::{self, Connection};
-use hostler::task::{Job, LifecycleHook, StopOptions, Task, TemplateSource};
+use hostler::task::{Job, LifecycleHook, StopOptions, Task, TemplateSource, VolumeKind};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use super::flags::{JobFlags, PreserveFlags};
@@ -53,6 +53,8 @@ pub fn run(args: Args, common: &Common) -> Outcome {
     file.warnings.iter().for_each(show::warning);
     let mut tasks = file.job.groups.iter().flat_map(|group| &group.tasks);
     let is_exclusive = tasks.any(|it| !it.resources.devices.is_empty() || it.resources.cores > 0);
+    let mut volumes = file.job.groups.iter().flat_map(|group| &group.volumes);
+    let is_exclusive = is_exclusive || volumes.any(|volume| volume.kind == VolumeKind::Csi);
     let mut tasks = file.job.groups.iter().flat_map(|group| &group.tasks);
     let reads_variables = tasks.any(may_read_variables);
     if args.detach {
@@ -62,7 +64,8 @@ pub fn run(args: Args, common: &Common) -> Outcome {
             "a foreground run has no earlier version to preserve anything of: add -detach, or remove the flag",
         ))
     } else if (is_exclusive || reads_variables) && agent::open(Request::List, common).is_ok() {
-        // Only the agent knows which devices and cores its tasks have, and when a variable changes.
+        // Only the agent knows which devices, cores and CSI volumes its tasks have, and when a
+        // variable changes.
         through_agent(&file.job, &args.job, common)
     } else {
         let builder = common.settings()?.builder;
