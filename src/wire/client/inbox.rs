@@ -32,6 +32,15 @@ impl Batch {
         Messages { bytes: &self.bytes, messages: &self.messages }
     }
 
+    /// Makes room for a message. The buffer doubles, but not past the size at which reading pauses.
+    #[inline(always)]
+    fn reserve(&mut self, length: usize) {
+        let used = self.bytes.len();
+        if self.bytes.capacity() - used < length {
+            self.bytes.reserve_exact(length + used.min(MAX_BYTES_IF_LARGE.saturating_sub(used)));
+        }
+    }
+
     /// Whether the batch has reached one of its limits, divided by `divisor`.
     #[inline(always)]
     fn has_reached(&self, divisor: usize) -> bool {
@@ -48,6 +57,27 @@ impl Batch {
     #[inline(always)]
     fn is_half_full(&self) -> bool {
         self.has_reached(2)
+    }
+}
+
+/// Empty batches, which the flooding streams of a host share. A stream needs a second batch only
+/// while its thread reads one, and few threads do so at once.
+#[derive(Default)]
+pub(super) struct SpareBatches(Mutex<Vec<Batch>>);
+
+impl SpareBatches {
+    pub(super) fn take(&self) -> Batch {
+        lock(&self.0).pop().unwrap_or_default()
+    }
+
+    pub(super) fn put(&self, mut batch: Batch) {
+        batch.bytes.clear();
+        batch.messages.clear();
+        lock(&self.0).push(batch);
+    }
+
+    pub(super) fn free(&self) {
+        lock(&self.0).clear();
     }
 }
 
@@ -113,19 +143,17 @@ impl Inbox {
         drop(self.shared.filled.wait_timeout_while(lock(&self.shared.state), limit, must_wait));
     }
 
-    /// Replaces `batch` with the messages that have arrived, and returns the end if that follows
-    /// them. The old batch's memory takes the next messages.
-    pub(super) fn take(&self, batch: &mut Batch) -> Option<End> {
-        batch.bytes.clear();
-        batch.messages.clear();
+    /// Returns the messages that have arrived, and the end if that follows them. The next messages
+    /// go to `empty`.
+    pub(super) fn take(&self, empty: Batch) -> (Batch, Option<End>) {
         let mut state = lock(&self.shared.state);
-        std::mem::swap(&mut state.batch, batch);
+        let batch = std::mem::replace(&mut state.batch, empty);
         let end = state.end.take();
         drop(state);
         if batch.is_full() {
             self.control.resume();
         }
-        end
+        (batch, end)
     }
 
     /// Puts a message in [`ready`](Self::ready).
@@ -158,6 +186,7 @@ impl Destination for Writer {
         let batch = &mut state.batch;
         let (was_empty, was_half_full) = (batch.messages.is_empty(), batch.is_half_full());
         let start = batch.bytes.len();
+        batch.reserve(message.len());
         append(&mut batch.bytes, message);
         batch.messages.push((batch.bytes.len() - start, arrival));
         let is_half_full = batch.is_half_full();
@@ -176,5 +205,26 @@ impl Destination for Writer {
         lock(&self.shared.state).end = Some(error.map_or(End::Clean, End::Error));
         let _ = self.shared.ready.try_send(());
         self.shared.filled.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_batch_has_room_for_at_most_one_message_past_the_limit() {
+        for length in [1, 200, 1025, 12_000, 100_000, 1 << 20] {
+            let (mut batch, mut growths) = (Batch::default(), 0);
+            while !batch.is_full() {
+                let before = batch.bytes.capacity();
+                batch.reserve(length);
+                growths += usize::from(batch.bytes.capacity() != before);
+                batch.bytes.resize(batch.bytes.len() + length, 0);
+                batch.messages.push((length, Instant::now()));
+            }
+            assert!(batch.bytes.capacity() <= MAX_BYTES_IF_LARGE + length, "{length}");
+            assert!(growths <= 10, "{length}");
+        }
     }
 }

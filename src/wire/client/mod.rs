@@ -20,7 +20,7 @@ use protobuf::Message;
 
 pub(crate) use base::Printed;
 pub(crate) use device::RemoteDevice;
-use inbox::Inbox;
+use inbox::{Inbox, SpareBatches};
 pub(crate) use queue::{Item, Latest};
 use queue::{Queue, Replies};
 pub(crate) use reports::{Reports, Stopped};
@@ -48,6 +48,7 @@ pub(crate) struct Connector {
     max_message: usize,
     call_timeout: Duration,
     schema_depth: usize,
+    spares: Arc<SpareBatches>,
     /// Observes every call on the connections made from now on.
     pub(crate) tap: Option<Tap>,
 }
@@ -59,6 +60,7 @@ impl Connector {
             max_message,
             call_timeout,
             schema_depth: 32,
+            spares: Arc::default(),
             tap: None,
         }
     }
@@ -105,6 +107,7 @@ impl Connector {
             timeout: self.call_timeout,
             max_message: self.max_message,
             schema_depth: self.schema_depth,
+            spares: self.spares.clone(),
             tap: self.tap.clone(),
         }
     }
@@ -117,6 +120,7 @@ pub(crate) struct Connection {
     timeout: Duration,
     max_message: usize,
     pub(super) schema_depth: usize,
+    spares: Arc<SpareBatches>,
     tap: Option<Tap>,
 }
 
@@ -187,7 +191,8 @@ impl Connection {
         path: &'static str,
         request: &impl Message,
     ) -> Reports<R> {
-        Reports::new(Inbox::start(self, self.send(path, &encode(request), CallOption::default())))
+        let call = self.send(path, &encode(request), CallOption::default());
+        Reports::new(Inbox::start(self, call), self.spares.clone())
     }
 
     /// The first reply of a stream, within the usual deadline.

@@ -1,11 +1,11 @@
 //! Reads a stream of fingerprints: at once while it is quiet, and in turns while it floods.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
-use super::inbox::{Batch, End, Inbox};
+use super::inbox::{Batch, End, Inbox, SpareBatches};
 use crate::model::Tally;
 use crate::plugin::PluginError;
 use crate::sys::thread::lock;
@@ -47,7 +47,9 @@ fn ended() -> PluginError {
 /// A stream of fingerprints. Dropping it cancels the call.
 pub(crate) struct Reports<R: Report> {
     inbox: Inbox,
-    batch: Batch,
+    spares: Arc<SpareBatches>,
+    /// Whether the latest turn read a flood, and so may have left spare batches.
+    is_flooding: bool,
     coalescer: ReportCoalescer<R>,
     flood: FloodDetector,
     /// When a flood's attributes are next due.
@@ -58,10 +60,11 @@ pub(crate) struct Reports<R: Report> {
 }
 
 impl<R: Report> Reports<R> {
-    pub(super) fn new(inbox: Inbox) -> Self {
+    pub(super) fn new(inbox: Inbox, spares: Arc<SpareBatches>) -> Self {
         Self {
             inbox,
-            batch: Batch::default(),
+            spares,
+            is_flooding: false,
             coalescer: ReportCoalescer::default(),
             flood: FloodDetector::default(),
             attributes_due: Instant::now(),
@@ -84,11 +87,12 @@ impl<R: Report> Reports<R> {
         let start = Instant::now();
         let is_flood = self.flood.is_flood(start);
         let read = if is_flood {
+            self.is_flooding = true;
             self.read_until(start + FLOOD_TURN, tally, forward)
         } else {
             // A quiet stream keeps no buffers.
-            self.batch = Batch::default();
-            self.read_batch(tally, forward)
+            self.end_flood();
+            self.read_batch(Batch::default(), tally, forward).map(drop)
         };
         let has_events = self.coalescer.pending() == Difference::Health;
         if !is_flood || read.is_err() || has_events || self.are_attributes_due() {
@@ -101,10 +105,14 @@ impl<R: Report> Reports<R> {
         if is_flood {
             // Turns go on until one finds the stream quiet.
             self.inbox.mark_ready();
-        } else {
-            self.batch = Batch::default();
         }
         read
+    }
+
+    fn end_flood(&mut self) {
+        if std::mem::take(&mut self.is_flooding) {
+            self.spares.free();
+        }
     }
 
     /// Whether a flood that has changed only attributes is to be forwarded now.
@@ -127,16 +135,23 @@ impl<R: Report> Reports<R> {
     ) -> Result<(), Stopped> {
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             self.inbox.wait_half_full(left);
-            self.read_batch(tally, forward)?;
+            let used = self.read_batch(self.spares.take(), tally, forward)?;
+            self.spares.put(used);
         }
         Ok(())
     }
 
-    fn read_batch(&mut self, tally: &Mutex<Tally>, forward: Forward<R>) -> Result<(), Stopped> {
-        let end = self.inbox.take(&mut self.batch);
-        self.flood.count(self.batch.messages());
+    /// Swaps the inbox's batch for `empty`, and returns it when it has been read.
+    fn read_batch(
+        &mut self,
+        empty: Batch,
+        tally: &Mutex<Tally>,
+        forward: Forward<R>,
+    ) -> Result<Batch, Stopped> {
+        let (batch, end) = self.inbox.take(empty);
+        self.flood.count(batch.messages());
         let mut counting = lock(tally);
-        for (bytes, arrival) in self.batch.messages() {
+        for (bytes, arrival) in batch.messages() {
             let changed = self.coalescer.take(bytes).map_err(Stopped::Error)?;
             counting.report(arrival, bytes.len(), changed);
             if self.coalescer.is_full() {
@@ -147,11 +162,17 @@ impl<R: Report> Reports<R> {
         }
         drop(counting);
         match end {
-            None => Ok(()),
+            None => Ok(batch),
             Some(End::Clean) if self.flood.last.is_none() => Err(Stopped::WithoutReport),
             Some(End::Clean) => Err(Stopped::Error(ended())),
             Some(End::Error(error)) => Err(Stopped::Error(error)),
         }
+    }
+}
+
+impl<R: Report> Drop for Reports<R> {
+    fn drop(&mut self) {
+        self.end_flood();
     }
 }
 
