@@ -20,6 +20,7 @@ pub(crate) struct GroupView<'a> {
     key: [&'a str; 3],
     /// The whole group, in which the devices are valid and still encoded.
     bytes: &'a [u8],
+    device_count: usize,
     attributes: Vec<Entry<'a>>,
 }
 
@@ -78,6 +79,7 @@ impl<'a> GroupView<'a> {
                 (4, Wire::Bytes(device)) if DeviceView::view(device)?.id.is_empty() => {
                     group.validate(Some(Device::default()))?;
                 }
+                (4, Wire::Bytes(_)) => group.device_count += 1,
                 (5, Wire::Bytes(entry)) => {
                     let entry = Entry::view(entry)?;
                     entry.validate().map_err(|why| group.bad_attribute(entry.name, &why))?;
@@ -118,14 +120,19 @@ impl<'a> GroupView<'a> {
             devices.sort();
             devices
         };
-        self.key == other.key && sorted(self) == sorted(other)
+        self.key == other.key
+            && (self.devices().eq(other.devices()) || sorted(self) == sorted(other))
     }
 
     fn build(&self) -> DeviceGroup {
         let [vendor, kind, name] = self.key;
+        // A list that grows leaves as much again in freed memory, which stays with this thread.
+        let mut devices = Vec::with_capacity(self.device_count);
+        devices.extend(self.devices().map(DeviceView::build));
         DeviceGroup {
+            devices,
             attributes: self.attributes.iter().map(Entry::build).collect(),
-            ..DeviceGroup::new(vendor, kind, name, self.devices().map(DeviceView::build))
+            ..DeviceGroup::new(vendor, kind, name, None)
         }
     }
 }
