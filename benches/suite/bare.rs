@@ -51,6 +51,8 @@ impl Counter {
 }
 
 pub fn main(sandbox: &Path) {
+    // As the agent does, so that neither waits for its table of descriptors to grow.
+    hostler::raise_descriptor_limit().unwrap();
     let environment = Arc::new(Environment::new(1));
     let paths = (0..).map(|number| sandbox.join(format!("plugins/p{number}")));
     let launched: Vec<_> = paths.take_while(|path| path.exists()).map(launch).collect();

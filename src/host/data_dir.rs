@@ -51,9 +51,9 @@ impl DataDir {
             std::thread::sleep(Duration::from_millis(10));
         }
         // The pid is only for the message above, so a full disk is no reason to stop here.
-        let _ = lock
-            .set_len(0)
-            .and_then(|()| lock.write_all(format!("{}\n", std::process::id()).as_bytes()));
+        // Emptying the file first would free its block, which can wait for the disk.
+        let pid = format!("{}\n", std::process::id());
+        let _ = lock.write_all(pid.as_bytes()).and_then(|()| lock.set_len(pid.len() as u64));
         Ok(Self { path, lock })
     }
 

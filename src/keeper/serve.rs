@@ -84,7 +84,7 @@ impl Server {
     fn start(keeper_dir: KeeperDir) -> io::Result<Option<Self>> {
         keeper_dir.check()?;
         // It fails only in a sandbox that forbids the call, and the old limit then serves.
-        let _ = crate::sys::descriptors::raise_descriptor_limit();
+        let _ = crate::sys::descriptors::raise_limit();
         let path = keeper_dir.dir();
         for dir in [path.parent().unwrap_or(&path), &path] {
             private_dir(dir).doing(format_args!("make {dir:?}"))?;
