@@ -1,11 +1,48 @@
-//! Generates the protocol's messages from `proto/`, without `protoc`.
+//! Generates the protocol's messages from `proto/`, without `protoc`, and tunes the link of a
+//! release build.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, error::Error, fs};
 
 use protobuf::{Message, descriptor::FileDescriptorSet};
 use protobuf_codegen::{Codegen, Customize};
 
 fn main() -> Result<(), Box<dyn Error>> {
+    generate_messages()?;
+    if env::var("PROFILE")? == "release" && env::var("HOST")? == env::var("TARGET")? {
+        tune_link()?;
+    }
+    Ok(())
+}
+
+/// Makes this package's executables smaller, on disk and in memory. Each argument is tried first:
+/// gold and mold cannot read the script, and glibc loads packed relocations only from 2.36 on.
+fn tune_link() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=cold.ld");
+    let script = format!("-T{}/cold.ld", env::var("CARGO_MANIFEST_DIR")?);
+    for argument in [script.as_str(), "-Wl,-z,pack-relative-relocs"] {
+        if links_and_runs(argument)? {
+            println!("cargo::rustc-link-arg={argument}");
+        }
+    }
+    Ok(())
+}
+
+/// Whether an empty program runs if it is linked as this package is, and with `argument`.
+fn links_and_runs(argument: &str) -> Result<bool, Box<dyn Error>> {
+    let program = Path::new(&env::var("OUT_DIR")?).join("empty");
+    let source = program.with_extension("rs");
+    fs::write(&source, "fn main() {}")?;
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.arg(source).arg("-o").arg(&program).arg(format!("-Clink-arg={argument}"));
+    rustc.args(env::var("CARGO_ENCODED_RUSTFLAGS")?.split_terminator('\x1f'));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    let succeeds = |command: &mut Command| command.output().is_ok_and(|it| it.status.success());
+    Ok(succeeds(&mut rustc) && succeeds(&mut Command::new(program)))
+}
+
+fn generate_messages() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let mut inputs = Vec::new();
     let volumes = PathBuf::from("proto/csi_volumes.proto");
