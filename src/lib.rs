@@ -123,6 +123,8 @@ mod testing;
 mod tool;
 #[cfg(feature = "jobs")]
 pub mod variables;
+#[cfg(feature = "jobs")]
+mod vault;
 #[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod view;

@@ -51,6 +51,9 @@ pub(crate) struct HostParts {
     /// There is one if the agent file has a `consul` block.
     #[cfg(feature = "jobs")]
     pub(crate) consul: Option<Arc<crate::consul::Consul>>,
+    /// There is one if the agent file has an enabled `vault` block.
+    #[cfg(feature = "jobs")]
+    pub(crate) vault: Option<Arc<crate::vault::Vault>>,
     /// Encrypts the handles that hold the values of variables.
     #[cfg(feature = "jobs")]
     pub(crate) key: Arc<crate::variables::KeyFile>,

@@ -147,6 +147,7 @@ fn validate_task(
 fn has_late_variables(task: &Task) -> bool {
     !task.resources.devices.is_empty()
         || !task.secrets.is_empty()
+        || task.vault.is_some()
         || task.templates.iter().any(|template| template.env)
 }
 
@@ -166,6 +167,8 @@ pub(crate) fn check_node(shared: &Shared, job: &Job, waits: bool) -> Result<Node
     tasks().try_for_each(|task| check_driver(&node, task))?;
     #[cfg(feature = "jobs")]
     groups().try_for_each(|group| super::group_network::check_node(shared, group))?;
+    #[cfg(feature = "jobs")]
+    tasks().try_for_each(|task| hooks::vault::check_node(shared, task))?;
     if waits {
         hooks::logs::check_keeper(shared, tasks())?;
     }

@@ -11,7 +11,7 @@ use super::options::{self, DriverOptions};
 use super::section::{Section, replace};
 use super::source::{self, FileLimits};
 use super::telemetry::Telemetry;
-use super::{client, consul, hcl1, json, keys, tls, variables};
+use super::{client, consul, hcl1, json, keys, tls, variables, vault};
 use crate::model::{ClientSettings, TlsConfig};
 use crate::schema::tree::{Entry, Place, Source};
 use crate::schema::{Config, ConfigError};
@@ -146,6 +146,9 @@ impl AgentConfig {
         self.cluster.add(top)?;
         for client in top.blocks("client")? {
             self.add_client(client)?;
+        }
+        for block in top.blocks("vault")? {
+            vault::add(&mut self.client.vault, block, &mut self.warnings)?;
         }
         for block in top.blocks("consul")? {
             consul::add(&mut self.client.consul, block, &mut self.warnings)?;

@@ -22,13 +22,13 @@ pub(super) struct Keys {
 
 pub(super) const TOP: Keys = Keys {
     used: "addresses bind_addr client consul csi_plugin data_dir datacenter job_dir name plugin plugin_dir \
-           ports region runtime_dir telemetry tls variables",
+           ports region runtime_dir telemetry tls variables vault",
     ignored: Some(
         "acl advertise audit autopilot disable_anonymous_signature disable_update_check \
          enable_debug enable_syslog eventlog http_api_response_headers keyring leave_on_interrupt \
          leave_on_terminate limits log_file log_include_location log_json log_level \
          log_rotate_bytes log_rotate_duration log_rotate_max_files reporting rpc sentinel server \
-         syslog_facility ui vault",
+         syslog_facility ui",
     ),
 };
 

@@ -28,6 +28,7 @@ mod tls;
 #[cfg(feature = "jobs")]
 mod variable_file;
 mod variables;
+mod vault;
 #[cfg(feature = "tasks")]
 mod volume_file;
 

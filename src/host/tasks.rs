@@ -17,6 +17,7 @@ use crate::{
     services::Catalog,
     task::Services,
     variables::Variables,
+    vault::{self, Vault},
 };
 
 /// Empty until the host has started.
@@ -29,8 +30,20 @@ pub(super) struct Runner {
     catalog: Arc<Catalog>,
     #[cfg(feature = "jobs")]
     consul: OnceLock<Arc<Consul>>,
+    #[cfg(feature = "jobs")]
+    vault: OnceLock<Arc<Vault>>,
     #[cfg(feature = "cluster")]
     membership: OnceLock<Arc<dyn Membership>>,
+}
+
+impl HostBuilder {
+    /// Calls neither Consul nor Vault, whatever the agent files say.
+    #[doc(hidden)] // For `hostler validate`.
+    pub fn without_consul_and_vault(mut self) -> Self {
+        self.client.consul = None;
+        self.client.vault = None;
+        self
+    }
 }
 
 impl Host {
@@ -96,6 +109,8 @@ impl Host {
             #[cfg(feature = "jobs")]
             key: variables.key(),
             #[cfg(feature = "jobs")]
+            vault: self.start_vault(builder, &variables)?,
+            #[cfg(feature = "jobs")]
             backend: Arc::new(LocalBackend {
                 #[cfg(feature = "csi")]
                 csi,
@@ -149,6 +164,27 @@ impl Host {
         Ok(Some(self.tasks.consul.get_or_init(|| Arc::new(consul)).clone()))
     }
 
+    #[cfg(feature = "jobs")]
+    fn start_vault(
+        &self,
+        builder: &HostBuilder,
+        variables: &Variables,
+    ) -> Result<Option<Arc<Vault>>, HostError> {
+        let Some(settings) = builder.client.vault.as_ref().filter(|it| it.is_enabled) else {
+            return Ok(None);
+        };
+        let records = self.loader.durable.then(|| (self.loader.store.clone(), variables.clone()));
+        let inbox = self.batcher.inbox.clone();
+        let publish = move |attributes| {
+            let _ = inbox.send((EntryId::NONE, vec![Change::Attributes("vault", attributes)]));
+        };
+        let on_attributes =
+            builder.client.runs_fingerprinter("vault").then(|| Box::new(publish) as _);
+        let vault = Vault::start(settings, vault::Records(records), on_attributes)
+            .map_err(|why| HostError::Setting(ConfigError::new(format!("vault: {why}"))))?;
+        Ok(Some(self.tasks.vault.get_or_init(|| Arc::new(vault)).clone()))
+    }
+
     #[cfg(feature = "csi")]
     fn csi_for_tasks(&self) -> Box<RegisterCsi> {
         let csi = self.csi();
@@ -178,6 +214,8 @@ impl Host {
         self.membership().inspect(|membership| membership.end());
         #[cfg(feature = "jobs")]
         self.tasks.consul.get().inspect(|consul| consul.close());
+        #[cfg(feature = "jobs")]
+        self.tasks.vault.get().inspect(|vault| vault.close());
         #[cfg(feature = "jobs")]
         self.tasks.variables.get().inspect(|variables| variables.close());
     }

@@ -110,6 +110,7 @@ settings! {
         consul: super::consul::ConsulSettings,
         /// Whether a template with no token of its own reads Consul with the agent file's.
         use_client_consul_token: bool,
+        vault: super::vault::VaultSettings,
     }
     by_key {
         meta: String => String,

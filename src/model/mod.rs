@@ -35,6 +35,8 @@ mod text;
 mod time;
 #[cfg(feature = "host")]
 mod tls;
+#[cfg(feature = "host")]
+mod vault;
 
 #[cfg(feature = "jobs")]
 pub(crate) use artifact::ArtifactSettings;
@@ -74,6 +76,7 @@ pub(crate) use {
     consul::ConsulSettings,
     event::DeviceHealthChange,
     id_set::IdSet,
+    vault::VaultSettings,
 };
 #[cfg(feature = "host")]
 pub use {

@@ -28,7 +28,7 @@ use std::collections::BTreeSet;
 pub(crate) use self::error::TemplateError;
 use self::function::Context;
 pub(crate) use self::limits::MAX_TEMPLATE_BYTES;
-pub(crate) use self::request::{ConsulResource, Request};
+pub(crate) use self::request::{ConsulResource, Request, VaultOperation, VaultQuery};
 use self::sources::NoSources;
 pub(crate) use self::sources::{Dependency, FileWrite, Sources, Variable, VariableMetadata};
 use self::syntax::tree::Tree;

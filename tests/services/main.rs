@@ -13,4 +13,8 @@ mod rig;
 mod shop;
 #[path = "../support/mod.rs"]
 mod support;
+#[allow(dead_code)] // The suite `tasks` uses all of it.
+#[path = "../tasks/templating.rs"]
+mod templating;
 mod updates;
+mod vault;

@@ -23,6 +23,7 @@ pub mod report;
 mod sandbox;
 mod soak;
 mod spec;
+mod vault;
 mod wait;
 
 pub use disks::Disks;
@@ -35,4 +36,5 @@ pub use podman::Podman;
 pub use sandbox::Sandbox;
 pub use soak::soak_rounds;
 pub use spec::{Fault, Spec};
+pub use vault::{VAULT_ROOT, Vault};
 pub use wait::{DEADLINE, poll, wait_for, wait_until};

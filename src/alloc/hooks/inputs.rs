@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{at, never, select};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{check_cancel, queries};
+use super::{check_cancel, queries, vault};
 use crate::alloc::backend::{ReadError, VariableReader};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
@@ -149,6 +149,7 @@ impl Inputs {
             Request::Consul(resource, parameters) => {
                 queries::consul(scope, task, resource, parameters, subscriber)
             }
+            Request::Vault(query, label) => vault::read(scope, query, label.as_deref(), subscriber),
         })
     }
 

@@ -35,6 +35,8 @@ mod task_env;
 mod templates;
 mod unveil;
 pub(super) mod user;
+#[cfg(feature = "jobs")]
+pub(super) mod vault;
 pub(super) mod volumes;
 #[cfg(all(feature = "csi", feature = "jobs"))]
 mod volumes_dir;
@@ -156,6 +158,8 @@ impl Hooks {
             Box::new(identity::Identities::default()),
             #[cfg(feature = "jobs")]
             Box::new(consul::ConsulToken),
+            #[cfg(feature = "jobs")]
+            Box::new(vault::VaultToken),
             #[cfg(feature = "jobs")]
             Box::new(secrets::Secrets),
             Box::new(payload::Payload),

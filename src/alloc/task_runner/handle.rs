@@ -49,6 +49,7 @@ pub(in crate::alloc) fn unpack(scope: &TaskScope) -> (StoredHandle, Option<Strin
 fn seal(scope: &TaskScope, handle: &StoredHandle) -> Option<Vec<u8>> {
     let task = scope.snapshot();
     let has_values = !task.spec().secrets.is_empty()
+        || task.spec().vault.is_some()
         || task.spec().templates.iter().any(|it| it.env)
         || task.spec().identities.iter().any(|it| it.env);
     let key = scope.shared.host.key.in_use().filter(|_| has_values)?;

@@ -27,6 +27,7 @@ mod text;
 mod url;
 mod values;
 mod variables;
+mod vault;
 
 use super::function::{Body, Function, Type};
 use super::value::{IntType, MapType, Value};
@@ -40,7 +41,6 @@ const fn unsupported(names: &'static str, needs: &'static str) -> Function {
 const UNSUPPORTED: &[Function] = &[
     unsupported("caLeaf caRoots connect", "Consul Connect"),
     unsupported("exportedServices importedServices partitions", "Consul's admin partitions"),
-    unsupported("pkiCert secret secrets", "Vault"),
 ];
 
 static DENIED: Function = Function::new("", &[], Body::Denied).rest(Type::Any);
@@ -68,6 +68,7 @@ const TABLES: &[&[Function]] = &[
     url::FUNCTIONS,
     values::FUNCTIONS,
     variables::FUNCTIONS,
+    vault::FUNCTIONS,
     UNSUPPORTED,
 ];
 

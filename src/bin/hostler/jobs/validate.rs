@@ -32,7 +32,7 @@ pub fn with_agent(path: &Path, flags: &JobFlags, common: &Common) -> Result<Vec<
 }
 
 fn on_own_host(job: Job, common: &Common) -> Result<(), Failure> {
-    let builder = common.settings()?.builder.stateless();
+    let builder = common.settings()?.builder.stateless().without_consul_and_vault();
     let interrupts = Interrupts::catch()?;
     let _progress = Progress::new("asking the drivers");
     let host = builder.start()?;
