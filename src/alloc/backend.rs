@@ -55,7 +55,8 @@ pub(crate) trait Backend: Send + Sync {
 #[derive(Clone, Copy)]
 pub(crate) enum Workload<'a> {
     Task(&'a str),
-    Service(&'a str),
+    /// As its job has it, and with its variables filled in.
+    Service(&'a str, &'a str),
 }
 
 #[derive(Clone)]

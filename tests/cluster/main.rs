@@ -1,6 +1,7 @@
 //! A node under real Nomad servers. These need root.
 #![cfg(all(feature = "cli", feature = "cluster", feature = "csi"))]
 
+mod consul;
 #[path = "../support/hosting.rs"]
 mod hosting;
 mod migration;

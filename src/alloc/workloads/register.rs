@@ -234,8 +234,11 @@ fn login(shared: &Shared, record: &Arc<AllocRecord>, service: &Resolved) -> Opti
     let identity = service.spec.identity.as_ref()?.name.clone();
     let (backend, record, name) =
         (shared.backend(record).clone(), record.clone(), service.written_name.clone());
-    Some(Arc::new(move || match backend.identity(&record, IdentityOf::Service(&name), &identity) {
-        Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
-        Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
+    let filled = service.spec.name.clone();
+    Some(Arc::new(move || {
+        match backend.identity(&record, IdentityOf::Service(&name, &filled), &identity) {
+            Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
+            Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
+        }
     }))
 }

@@ -62,7 +62,7 @@ impl Identities {
                 let tasks = group.tasks.iter().filter(|it| it.name == task);
                 (false, task, tasks.flat_map(|it| &it.identities).any(is_named))
             }
-            Workload::Service(service) => {
+            Workload::Service(service, _) => {
                 (true, service, group.all_services().flat_map(|it| &it.identity).any(is_named))
             }
         };
@@ -74,7 +74,8 @@ impl Identities {
         if let Some(known) = lock(&self.0).get(&key).filter(|known| is_fresh(known)) {
             return Ok(Some(known.clone()));
         }
-        let signed = sign(member, &key, given.create_index)?;
+        let filled = if let Workload::Service(_, filled) = of { filled } else { "" };
+        let signed = sign(member, &key, filled, given.create_index)?;
         let is_live =
             |id: &str| member.cluster_alloc(id).is_some_and(|it| !it.record().is_finished());
         let mut known = lock(&self.0);
@@ -86,11 +87,18 @@ impl Identities {
     }
 }
 
-fn sign(member: &Member, key: &Key, create_index: u64) -> Result<SignedIdentity, ReadError> {
+/// `filled` is the name by which Consul's binding rules know a service.
+fn sign(
+    member: &Member,
+    key: &Key,
+    filled: &str,
+    create_index: u64,
+) -> Result<SignedIdentity, ReadError> {
     let (alloc_id, is_service, workload, name) = key;
     let arguments = json!({"Identities": [{
         "AllocID": alloc_id,
         "WorkloadIdentifier": workload,
+        "InterpolatedWorkloadIdentifier": filled,
         "WorkloadType": u8::from(*is_service),
         "IdentityName": name,
     }]});

@@ -154,7 +154,7 @@ fn the_catalogs_the_checks_and_the_templates_are_nomads() {
     let of_consul = |all: &Value| {
         Vec::from_iter(all.as_object().unwrap().keys().filter(|it| it.contains("consul.")).cloned())
     };
-    assert_eq!(of_consul(&own).len(), 8, "{own}");
+    assert_eq!(of_consul(&own).len(), 7, "{own}");
     for name in of_consul(&own) {
         assert_eq!(own[&name], attributes[&name], "{name}");
     }

@@ -10,3 +10,4 @@ mod host;
 mod jar;
 mod machine;
 mod parity;
+mod services;

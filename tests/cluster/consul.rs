@@ -1,0 +1,133 @@
+//! A node with a real Consul that has ACLs. That Consul has no JWT login, so a stand-in answers those
+//! calls as Consul's API reference describes them, with tokens that Consul has made.
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::{Value, json};
+
+use crate::servers::{Cluster, Kind};
+use crate::support::NomadVersion;
+use crate::support::consul::{ACLS, Consul, Proxy, ROOT};
+
+const JOB: &str = r#"job "shop" {
+  group "main" {
+    update {
+      min_healthy_time = "100ms"
+    }
+    service {
+      name = "web-${NOMAD_ALLOC_INDEX}"
+      task = "work"
+      check {
+        name     = "script"
+        type     = "script"
+        command  = "/bin/true"
+        interval = "1s"
+        timeout  = "50s"
+      }
+    }
+    task "work" {
+      driver = "raw_exec"
+      consul {}
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "echo $CONSUL_TOKEN $(cat secrets/consul_token) > local/token; exec sleep 1000"]
+      }
+      template {
+        data        = "{{ key `shop/colour` }}"
+        destination = "local/colour"
+        change_mode = "noop"
+        wait {
+          min = "10ms"
+          max = "10ms"
+        }
+      }
+    }
+  }
+}"#;
+
+fn token(consul: &Consul<'_>, name: &str, rules: &str) -> String {
+    consul.put("/v1/acl/policy", &json!({ "Name": name, "Rules": rules }).to_string());
+    let made = consul.put("/v1/acl/token", &json!({ "Policies": [{ "Name": name }] }).to_string());
+    made["SecretID"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
+    let identity = "{\n aud = [\"consul.io\"]\n ttl = \"1h\"\n }";
+    let of_servers = format!(
+        "consul {{\n token = {ROOT:?}\n auto_advertise = true\n service_identity {identity}\n task_identity {identity}\n }}"
+    );
+    let cluster = Cluster::builder(NomadVersion::New).server_hcl(&of_servers).start();
+    let consul = Consul::start(cluster.files(), cluster.namespace(), ACLS);
+    consul.put("/v1/kv/shop/colour", "blue");
+    let node_rules = "agent_prefix \"\" { policy = \"read\" } node_prefix \"\" { policy = \"read\" } \
+                      service_prefix \"\" { policy = \"write\" }";
+    let of_node = token(&consul, "node", node_rules);
+    let of_service = token(&consul, "service", "service \"web-0\" { policy = \"write\" }");
+    let of_task = token(&consul, "task", "key_prefix \"shop/\" { policy = \"read\" }");
+
+    let logins = Arc::<Mutex<Vec<Value>>>::default();
+    let (seen, tokens) = (logins.clone(), [of_service.clone(), of_task.clone()]);
+    let proxy = Proxy::new(&consul, move |request| {
+        if request.starts_with("POST /v1/acl/logout ") {
+            return Some(json!(true));
+        }
+        let body = request.strip_prefix("POST /v1/acl/login ")?.split_once("\r\n\r\n")?.1;
+        let body: Value = serde_json::from_str(body).ok()?;
+        let claims =
+            BASE64_URL_SAFE_NO_PAD.decode(body["BearerToken"].as_str()?.split('.').nth(1)?);
+        let claims: Value = serde_json::from_slice(&claims.ok()?).ok()?;
+        let secret = &tokens[usize::from(claims["nomad_service"].is_null())];
+        let login =
+            [&body["AuthMethod"], &claims["aud"], &claims["nomad_service"], &claims["nomad_task"]];
+        seen.lock().unwrap().push(json!(login));
+        Some(json!({ "AccessorID": "a", "SecretID": secret }))
+    });
+    let hcl = format!(
+        "consul {{\n address = \"127.0.0.1:{}\"\n token = {of_node:?}\n client_auto_join = true\n auto_advertise = true\n \
+         task_auth_method = \"tasks\"\n }}\n\
+         client {{\n options = {{\n \"fingerprint.denylist\" = \"vault\"\n }}\n }}",
+        proxy.port
+    );
+    let node = cluster.node_of(Kind::Hostler, &[], &hcl).started();
+    node.wait_for_node("Consul's attributes", |node| {
+        node["Attributes"]["consul.version"] == "1.8.0"
+    });
+    consul.wait_for_check("Nomad Client HTTP Check", "passing");
+
+    cluster.run_job(JOB);
+    let alloc = cluster.allocation_in("shop", "running");
+    cluster.wait_for("the deployment", || {
+        cluster.try_get("/v1/job/shop/deployment").filter(|it| it["Status"] == "successful")
+    });
+    let holds = |name: &str, text: &str| {
+        let path = node.data_dir().join(format!("alloc/{alloc}/work/local/{name}"));
+        cluster
+            .wait_for(text, || fs::read_to_string(&path).ok().filter(|found| found.trim() == text));
+    };
+    holds("colour", "blue");
+    holds("token", &format!("{of_task} {of_task}"));
+    let registration = proxy.requests("/v1/agent/service/register").pop().unwrap();
+    assert!(registration.contains("web-0") && registration.contains(&of_service), "{registration}");
+
+    // The next agent goes on with the same tokens.
+    node.launch();
+    consul.put("/v1/kv/shop/colour", "green");
+    holds("colour", "green");
+    cluster.send("DELETE", "/v1/job/shop", &Value::Null);
+    let logouts = cluster.wait_for("the logouts", || {
+        Some(proxy.requests("/v1/acl/logout")).filter(|it| it.len() >= 2)
+    });
+    assert!([&of_service, &of_task].iter().all(|token| logouts.concat().contains(*token)));
+    assert!(consul.services().iter().all(|service| service["Service"] != "web-0"));
+    let mut logins = logins.lock().unwrap().clone();
+    logins.sort_by_key(Value::to_string);
+    let expected = [
+        json!(["nomad-workloads", "consul.io", "web-0", null]),
+        json!(["tasks", "consul.io", null, "work"]),
+    ];
+    assert_eq!(logins, expected);
+    assert!([of_node, of_service, of_task].iter().all(|token| !node.log().contains(token)));
+}
