@@ -54,6 +54,8 @@ pub(crate) fn service(
         return Err(format!("kind is {kind:?}: use one of {}", KINDS.join(", ")));
     }
     if let Some(identity) = &service.identity {
+        // The servers make its name from the service's, which may have any character.
+        let identity = super::Identity { name: "service".into(), ..identity.clone() };
         identity.check().map_err(|problem| format!("identity: {problem}"))?;
     }
     let owner = Owner { group, task };

@@ -109,11 +109,11 @@ fn each_kind_of_check_judges_each_answer() {
     let shown = cli(&rig, &format!("alloc checks {id}")).ok();
     assert!(shown.contains("StatusCode = 429") && !shown.contains('\x1b'), "{shown}");
     crate::hosting::assert_contains(
-        &cli(&rig, "job status web").ok(),
+        cli(&rig, "job status web").ok(),
         &["CHECK", "healthiness  failure"],
     );
     crate::hosting::assert_contains(
-        &cli(&rig, "service info web").ok(),
+        cli(&rig, "service info web").ok(),
         &[&format!("127.0.0.1:{}", plain.port), "critical"],
     );
     assert_eq!(cli(&rig, "service list").ok().lines().count(), 3);

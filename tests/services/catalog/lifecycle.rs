@@ -105,7 +105,7 @@ fn a_service_is_withdrawn_and_the_delay_passes_before_the_signal() {
         match cause {
             "template" => drop(host.variables().put(&path, [("a", "2")], None).unwrap()),
             "restart" | "group-restart" => alloc.restart(&RestartOptions::default()).unwrap(),
-            _ => drop(host.jobs().stop(&alloc.info().job, StopOptions::default()).unwrap()),
+            _ => host.jobs().stop(&alloc.info().job, StopOptions::default()).unwrap(),
         }
         copies(&host, cause, <[_]>::is_empty);
         if !is_groups {
@@ -156,7 +156,7 @@ fn a_service_with_no_address_fails_its_task_and_says_why() {
         let alloc = declare(&rig, &host, &service_job(id, &format!("{no_restart}{body}")));
         let task = alloc.wait_within(DEADLINE).unwrap().tasks.remove(0);
         assert_eq!(task.phase, Phase::Failed);
-        crate::hosting::assert_contains(&task.error.unwrap(), &["service \"web\"", why]);
+        crate::hosting::assert_contains(task.error.unwrap(), &["service \"web\"", why]);
     }
     assert_eq!(host.services().list(), []);
 }

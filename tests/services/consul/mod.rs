@@ -110,10 +110,7 @@ fn tasks_outlast_an_outage_and_only_this_hosts_services_are_removed() {
     consul.wait_for_services(&["kept", "stopped"]);
 
     consul.kill();
-    assert_contains(
-        &event(&rig, "kept", "cannot be reached"),
-        &["Consul at http://127.0.0.1:8500"],
-    );
+    assert_contains(event(&rig, "kept", "cannot be reached"), &["Consul at http://127.0.0.1:8500"]);
     submit(&rig, "late", &job("late"));
     event(&rig, "late", "it tries again, since Consul at");
     submit(&rig, "plain", &service_job("plain", &sleeper("work", &service_at("plain", 1, ""))));
