@@ -13,7 +13,7 @@ use crate::operator::{declare, idle, job_of, status};
 use crate::rig::*;
 use crate::support::process::Signal;
 use crate::support::report::{Driver, Group};
-use crate::support::{Fault, Spec};
+use crate::support::{Disks, Fault, Spec};
 
 /// Every command that ends by itself, in an order in which each works on [`sound`].
 const COMMANDS: &[&str] = &[
@@ -70,6 +70,8 @@ const COMMANDS: &[&str] = &[
     "volume create volume.hcl",
     "volume status data",
     "volume delete -type host data",
+    "volume register share.hcl",
+    "volume deregister share",
     "var put a key=value",
     "var get a",
     "var list",
@@ -93,6 +95,8 @@ fn command(rig: &Rig, line: &str) -> Command {
 fn sound(rig: &Rig) -> Agent {
     rig.install(Spec::device("gpu"));
     rig.write("short.hcl", job("raw_exec", "echo hello", ""));
+    rig.configure(&Disks::install(rig).block().replace("monolith", "node"));
+    rig.write("share.hcl", Disks::volume_file("share", ""));
     let agent = rig.agent();
     rig.detach(&job("raw_exec", IDLE, ""));
     rig.logged("work", "ready");
