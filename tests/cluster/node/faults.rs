@@ -167,7 +167,9 @@ fn a_replacement_waits_for_the_port_the_earlier_one_and_the_preempted() {
     // All in one list, as a node that has been cut off finds them.
     servers.with(|state| {
         state.stop(&id(401), "lost");
-        [with_port(scene.service(402), 8080), later, preempting].map(|it| state.put(it));
+        [with_port(scene.service(402), 8080), later, preempting]
+            .into_iter()
+            .for_each(|it| state.put(it));
     });
     for (number, text) in [(402, "which has the port 8080"), (403, "to end"), (404, "to end")] {
         let report = servers.report_of(&id(number), "pending");

@@ -58,7 +58,9 @@ impl Life {
 
     fn read(&self, alloc: &str, path: &str) -> String {
         let path = self.node.data_dir().join("alloc").join(alloc).join("work").join(path);
-        fs::read_to_string(path).unwrap_or_default()
+        // `secrets` is mounted only in the namespace.
+        let inside = format!("/proc/{}/root{}", self.cluster.server_pid(0), path.display());
+        fs::read_to_string(inside).unwrap_or_default()
     }
 
     fn join(version: NomadVersion) -> Self {

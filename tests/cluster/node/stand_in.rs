@@ -140,7 +140,7 @@ pub fn alloc(number: u32, kind: &str, script: &str) -> Value {
         "Driver": "raw_exec",
         "Config": {"command": "/bin/sh", "args": ["-c", script]},
         "KillTimeout": 25_000_000_000_u64,
-        "RestartPolicy": {"Attempts": 1, "Interval": 600_000_000_000_u64, "Delay": 1, "Mode": "fail"},
+        "RestartPolicy": {"Attempts": 1, "Interval": 600_000_000_000_u64, "Delay": 1_000_000, "Mode": "fail"},
     });
     let job = format!("job-{number}");
     json!({
