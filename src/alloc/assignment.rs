@@ -15,6 +15,8 @@ pub(crate) struct ClusterAlloc {
     pub(crate) id: String,
     pub(crate) create_index: u64,
     pub(crate) job_version: u64,
+    /// How often the servers have lost track of it.
+    pub(crate) disconnections: usize,
     /// In the order of `Group::all_ports`.
     pub(crate) ports: Vec<PortMapping>,
     /// By task name, as are the next two.

@@ -73,6 +73,7 @@ impl Converter {
             id: alloc.id.clone(),
             create_index: alloc.create_index,
             job_version: extras.version,
+            disconnections: alloc.disconnections(),
             ports: ports(&group, &alloc.allocated_resources)?,
             devices: per_task().map(|(name, it)| (name, devices(it))).collect(),
             cores: per_task().map(|(name, it)| (name, it.cpu.reserved_cores.clone())).collect(),

@@ -19,6 +19,7 @@ pub(super) struct Fetched {
     pub(super) desired_status: String,
     pub(super) desired_transition: Transition,
     pub(super) client_status: String,
+    alloc_states: Vec<PastState>,
     pub(super) previous_allocation: String,
     pub(super) preempted_allocations: Vec<String>,
     #[serde(rename = "DeploymentID")]
@@ -37,7 +38,18 @@ pub(super) fn has_ended(client_status: &str) -> bool {
     matches!(client_status, "complete" | "failed" | "lost")
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct PastState {
+    value: String,
+}
+
 impl Fetched {
+    /// Its status may not show the last, since the node reports as soon as it is back.
+    pub(super) fn disconnections(&self) -> usize {
+        self.alloc_states.iter().filter(|state| state.value == "unknown").count()
+    }
+
     pub(super) fn is_wanted(&self) -> bool {
         !matches!(&*self.desired_status, "stop" | "evict") && !has_ended(&self.client_status)
     }

@@ -123,7 +123,7 @@ impl Follower {
     }
 
     fn report(&self, id: &str, status: Option<Status>) {
-        let _ = self.reports.send(Request::Unplaced(id.to_owned(), status));
+        let _ = self.reports.send(Request::Unplaced(id.to_owned(), status.map(Box::new)));
     }
 
     fn add(&mut self, fetched: &Fetched) {
@@ -165,7 +165,12 @@ impl Follower {
             }
             Err(_) => {}
         }
-        if fetched.client_status == "unknown" {
+        if record
+            .spec
+            .cluster
+            .as_ref()
+            .is_some_and(|it| it.disconnections < fetched.disconnections())
+        {
             add_event(alloc, EventKind::Reconnected, "its node has reached the servers again");
             self.member.must_report_all.notify();
         }

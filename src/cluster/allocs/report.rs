@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub(in crate::cluster) enum Request {
     /// The status of an allocation that the manager does not have, or that there is none to report.
-    Unplaced(String, Option<Status>),
+    Unplaced(String, Option<Box<Status>>),
     /// All the allocations that the servers have.
     Listed(BTreeSet<String>),
 }
@@ -123,7 +123,7 @@ pub(in crate::cluster) fn run(member: &Member, requests: &Receiver<Request>) {
 impl Reporter {
     fn take(&mut self, request: Request) {
         match request {
-            Request::Unplaced(id, Some(status)) => _ = self.unplaced.insert(id, status),
+            Request::Unplaced(id, Some(status)) => _ = self.unplaced.insert(id, *status),
             Request::Unplaced(id, None) => _ = self.unplaced.remove(&id),
             Request::Listed(ids) => {
                 self.unplaced.retain(|id, _| ids.contains(id));

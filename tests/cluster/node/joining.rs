@@ -299,6 +299,7 @@ impl Life {
     /// It needs no introduction token again.
     fn restart_the_agent(&self, web: &str) {
         let (pid, node_id) = (first_pid(&self.journal, web), self.node.node_id());
+        let services = self.cluster.get("/v1/service/web");
         for signal in [Signal::KILL, Signal::USR2] {
             self.node.signal(signal);
             wait_until("the agent's end", || !self.node.is_running());
@@ -310,6 +311,8 @@ impl Life {
             });
         }
         assert!(process::alive(pid) && pids_of(&self.journal, web) == [pid]);
+        // With its indexes, so it was never withdrawn.
+        assert_eq!(self.cluster.get("/v1/service/web"), services);
         assert_eq!(self.json("node status -json")[0]["ID"], node_id);
         assert_eq!(self.cluster.allocation_in("web", "running"), web);
     }

@@ -30,11 +30,13 @@ struct Storm {
     batches: Vec<String>,
 }
 
+type Phase = fn(&mut Storm);
+
 #[test]
 #[ignore = "scripts/release-check runs it"]
 fn nothing_is_lost_doubled_or_leaked() {
     let mut storm = Storm::start();
-    let phases: [(&str, fn(&mut Storm)); 6] = [
+    let phases: [(&str, Phase); 6] = [
         ("leader kills", Storm::kill_leaders),
         ("a frozen server", Storm::freeze_the_nodes_server),
         ("kills of the node", Storm::kill_the_node),
