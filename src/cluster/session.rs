@@ -78,8 +78,9 @@ impl Join for Cluster {
         }
         let region = place.settings.region.as_deref().unwrap_or("global");
         let client = Client::new(servers, region, &self.tls).map_err(setting)?;
-        let sockets = BoundHttp::new(self).map_err(HostError::Setting)?;
+        // First, since Nomad's client may be what has the listener's port.
         let credentials = Arc::new(Credentials::load(place, self)?);
+        let sockets = BoundHttp::new(self).map_err(HostError::Setting)?;
         let backend = Arc::new(ClusterBackend::new(&credentials));
         let (first_listing, is_listed) = Cancel::new();
         let properties = BTreeMap::from([("node.unique.id".into(), Some(credentials.id.clone()))]);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::status::{AllocInfo, AllocPhase, RestartOptions, StopOptions};
+use super::status::{AllocInfo, AllocPhase, JobPhase, JobStatus, RestartOptions, StopOptions};
 use super::{Phase, TaskError, TaskInfo};
 use crate::alloc::{AllocCommand, AllocView, Origin, RestartRequest, Shared, StopRequest};
 use crate::local::{Difference, LocalJobs, reconcile};
@@ -33,8 +33,7 @@ impl HostedAlloc {
         let compare = |job: crate::local::JobView| {
             reconcile(&job.record, &self.shared().allocs_of(&info.job))
         };
-        let is_local = self.view.record().spec.cluster.is_none();
-        let difference = self.jobs.view(&info.job).filter(|_| is_local).map(compare);
+        let difference = self.jobs.view(&info.job).filter(|_| !self.is_of_cluster()).map(compare);
         add_standing(&mut info, difference.as_ref());
         info
     }
@@ -44,6 +43,39 @@ impl HostedAlloc {
         let is_finished = || self.view.record().is_finished();
         self.view.changes.wait_until(timeout, || is_finished() || self.shared().has_ended());
         is_finished().then(|| self.info())
+    }
+
+    pub(crate) fn is_of_cluster(&self) -> bool {
+        self.view.record().spec.cluster.is_some()
+    }
+
+    /// As `Jobs::wait`, for a job that has this allocation alone. The host has no more of a
+    /// cluster's job.
+    pub(crate) fn wait_as_job(
+        &self,
+        timeout: Duration,
+        done: impl Fn(&JobStatus) -> bool,
+    ) -> Result<JobStatus, TaskError> {
+        let status = || {
+            let (job, info) = (self.view.record().spec.job.clone(), info(&self.view));
+            JobStatus {
+                id: job.id.clone(),
+                name: job.name.clone(),
+                kind: job.kind,
+                latest: None,
+                phase: if info.finished_at.is_some() { JobPhase::Dead } else { JobPhase::Running },
+                is_placed: true,
+                blocked: None,
+                waits_for_device: false,
+                failure: None,
+                deployment: None,
+                allocations: vec![AllocInfo { is_current: true, ..info }],
+                next_launch: None,
+                children: Vec::new(),
+            }
+        };
+        self.view.changes.wait_until(timeout, || self.shared().has_ended() || done(&status()));
+        self.shared().check_not_ended().map(|()| status())
     }
 
     pub(super) fn index_of(&self, name: &str) -> Result<usize, TaskError> {
@@ -89,7 +121,7 @@ impl HostedAlloc {
     }
 
     fn replace(&self, skip_delay: bool) -> Result<(), TaskError> {
-        if self.view.record().spec.cluster.is_some() {
+        if self.is_of_cluster() {
             let why = "only its cluster's servers replace the allocation: use `nomad alloc stop`";
             return Err(TaskError::Refused(why.into()));
         }

@@ -74,7 +74,7 @@ impl NodeRecord {
     pub(super) fn new(member: &Member, node: &Node, listener: &Listener) -> Self {
         let (shared, held) = (member.shared(), Held::locally(member.shared()));
         let (settings, topology) = (&shared.host.client, shared.host.context.topology());
-        publish_attributes(member, listener);
+        publish_attributes(member, listener, &held);
         let properties = node_properties(shared, node);
         let own = |name: &str| &properties[&format!("node.{name}")];
         let prefixed = |prefix: &str| -> BTreeMap<_, _> {
@@ -151,7 +151,7 @@ impl NodeRecord {
 }
 
 /// The attributes that only a cluster's node has. Its tasks can name them too.
-fn publish_attributes(member: &Member, listener: &Listener) {
+fn publish_attributes(member: &Member, listener: &Listener, held: &Held) {
     let has_discovery = member.settings.file.service_discovery.unwrap_or(true);
     let attributes = [
         ("hostler.version", env!("CARGO_PKG_VERSION").to_owned()),
@@ -162,7 +162,15 @@ fn publish_attributes(member: &Member, listener: &Listener) {
         ("unique.advertise.address", listener.address.clone()),
     ];
     let named = attributes.map(|(name, value)| (format!("attr.{name}"), Some(value)));
-    lock(&member.link.properties).extend(named);
+    // Servers judge devices once for all nodes with the same attributes, and do not try a job that
+    // lacked one again until those change.
+    let mut counts = BTreeMap::<_, usize>::new();
+    held.devices.iter().for_each(|(group, _)| *counts.entry(group).or_default() += 1);
+    let counts = Vec::from_iter(counts.iter().map(|(group, count)| format!("{group}={count}")));
+    let devices = (!counts.is_empty()).then(|| counts.join(","));
+    let mut properties = lock(&member.link.properties);
+    properties.extend(named);
+    properties.insert("attr.hostler.held_devices".into(), devices);
 }
 
 fn drivers(node: &Node) -> BTreeMap<String, Driver> {

@@ -7,8 +7,8 @@ use super::call::{POLL_INTERVAL, RequestError};
 use super::protocol::{Event, Reply, Settled, Start};
 use crate::control::connection::Connection;
 use crate::task::{
-    AllocInfo, Deployment, DeploymentPhase, EventKind, JobId, JobStatus, Jobs, LifecycleHook,
-    Phase, TaskInfo,
+    AllocInfo, Deployment, DeploymentPhase, EventKind, HostedAlloc, JobId, JobStatus, Jobs,
+    LifecycleHook, Phase, TaskInfo,
 };
 
 /// A service that exits within this time of its start has not started.
@@ -17,6 +17,8 @@ const MIN_SERVICE_TIME: Duration = Duration::from_millis(500);
 pub(super) struct Progress<'a> {
     jobs: &'a Jobs,
     id: JobId,
+    /// An allocation of a cluster's, which stands for its whole job.
+    alone: Option<HostedAlloc>,
     connection: &'a Connection,
     /// The serial of each task's last event that needs no sending, by the task's id.
     sent: BTreeMap<String, u64>,
@@ -28,14 +30,26 @@ impl<'a> Progress<'a> {
     /// Make it before the change. Earlier events are not sent.
     pub(super) fn new(jobs: &'a Jobs, id: &JobId, connection: &'a Connection) -> Self {
         let allocs = jobs.status(id.clone()).map(|job| job.allocations).unwrap_or_default();
-        let tasks = allocs.into_iter().flat_map(|alloc| alloc.tasks);
-        let sent = tasks.map(|task| (task.id, task.events.last().map_or(0, |it| it.serial)));
-        Self { jobs, id: id.clone(), connection, sent: sent.collect(), deployments: None }
+        Self { sent: last_events(allocs), ..Self::of_new_job(jobs, id.clone(), connection) }
+    }
+
+    /// The same, for the job of `alloc`.
+    pub(super) fn of_alloc(
+        jobs: &'a Jobs,
+        alloc: &HostedAlloc,
+        connection: &'a Connection,
+    ) -> Self {
+        let info = alloc.info();
+        let of_job = Self::new(jobs, &info.job, connection);
+        match alloc.is_of_cluster() {
+            true => Self { alone: Some(alloc.clone()), sent: last_events(vec![info]), ..of_job },
+            false => of_job,
+        }
     }
 
     /// For a job that has just been made. All its events are sent.
     pub(super) fn of_new_job(jobs: &'a Jobs, id: JobId, connection: &'a Connection) -> Self {
-        Self { jobs, id, connection, sent: BTreeMap::new(), deployments: None }
+        Self { jobs, id, alone: None, connection, sent: BTreeMap::new(), deployments: None }
     }
 
     /// From now on, each change of the deployment of that version or a later one is sent too.
@@ -48,7 +62,10 @@ impl<'a> Progress<'a> {
         done: impl Fn(&JobStatus) -> bool,
     ) -> Result<JobStatus, RequestError> {
         loop {
-            let job = self.jobs.wait(self.id.clone(), POLL_INTERVAL, &done)?;
+            let job = match &self.alone {
+                Some(alloc) => alloc.wait_as_job(POLL_INTERVAL, &done)?,
+                None => self.jobs.wait(self.id.clone(), POLL_INTERVAL, &done)?,
+            };
             let is_done = done(&job);
             self.send_events(&job)?;
             self.send_deployments()?;
@@ -98,6 +115,12 @@ impl<'a> Progress<'a> {
         }
         Ok(())
     }
+}
+
+/// The serial of each task's last event, by the task's id.
+fn last_events(allocs: Vec<AllocInfo>) -> BTreeMap<String, u64> {
+    let tasks = allocs.into_iter().flat_map(|alloc| alloc.tasks);
+    tasks.map(|task| (task.id, task.events.last().map_or(0, |it| it.serial))).collect()
 }
 
 /// Whether it is known how the start of the job's latest version went.

@@ -48,7 +48,7 @@ pub(super) fn alloc(
     restart: &Restart,
     connection: &Connection,
 ) -> Result<Reply, RequestError> {
-    let mut progress = Progress::new(jobs, &alloc.job, connection);
+    let mut progress = Progress::of_alloc(jobs, &jobs.allocation(&alloc.id)?, connection);
     let batch = [alloc];
     let status = restart_batch(jobs, &batch, restart, |_| false, &mut progress)?;
     Ok(progress::settled(status, |alloc| has_copy(&batch, alloc)))

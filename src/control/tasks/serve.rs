@@ -146,7 +146,7 @@ fn answer_for_alloc(
         }
         AllocRequest::Stop { no_shutdown_delay, wait } => {
             let info = alloc.info();
-            let mut progress = Progress::new(&jobs, &info.job, connection);
+            let mut progress = Progress::of_alloc(&jobs, &alloc, connection);
             alloc.stop(StopOptions { no_shutdown_delay, ..StopOptions::default() })?;
             if wait {
                 progress.until(|job| {

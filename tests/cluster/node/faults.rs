@@ -256,6 +256,9 @@ fn an_allocation_that_cannot_run_fails_with_the_cause_and_harms_no_other() {
     scene.rig.hostler(&["job", "stop", "-purge", "job-704"]).ok();
     assert!(process::alive(pid));
 
+    scene.rig.hostler(&["alloc", "restart", &id(704)]).ok();
+    servers.report_where(&id(704), "the restart", |it| it["TaskStates"]["work"]["Restarts"] == 1);
+
     // The servers replace only what has failed.
     scene.rig.hostler(&["alloc", "stop", &id(704)]).ok();
     servers.report_of(&id(704), "failed");

@@ -261,6 +261,20 @@ impl Life {
         let cores = format!("NOMAD_CPU_CORES={core}\n");
         assert_contains(self.read(&id, "local/env"), &["NOMAD_JOB_PARENT_ID=task\n", &cores]);
 
+        let nosy = r#"template {
+          destination = "local/stolen"
+          data = "{{ nomadVar \"nomad/jobs/other\" }}"
+        }"#;
+        cluster.run_job(&job("nosy", "batch", "true", NO_RETRIES, nosy));
+        wait_until("the refusal of another job's variable", || {
+            json!(cluster.allocations("nosy")).to_string().contains("refuse the task's identity")
+        });
+        // It takes a minute, so only the release check waits for it.
+        if !self.is_recent() {
+            cluster.allocation_in("nosy", "failed");
+        }
+        cluster.send("DELETE", "/v1/job/nosy?purge=true", &Value::Null);
+
         let id = cluster.allocation_in("fails", "failed");
         let page = cluster.cli(["alloc", "status", &id]);
         assert_contains(page, &["is \"dead\"", "Terminated", "it exited with code 3"]);
@@ -326,7 +340,12 @@ impl Life {
         assert_eq!(cluster.get("/v1/service/web"), json!([]));
         assert_eq!(self.node.try_node().unwrap()["SchedulingEligibility"], "ineligible");
 
+        // A node that the servers have forgotten joins again, with no introduction token.
+        let id = self.node.node_id();
+        cluster.send("PUT", &format!("/v1/node/{id}/purge"), &Value::Null);
         self.node.launch();
+        self.node.wait_for_node("the node's return", |node| node["Status"] == "ready");
+        assert_eq!(self.node.node_id(), id);
         for job in ["web", "both", "fails", "task"] {
             cluster.send("DELETE", &format!("/v1/job/{job}?purge=true"), &Value::Null);
         }

@@ -203,6 +203,7 @@ impl Storm {
         self.node.wait_for_node("a disconnected node", |node| node["Status"] == "disconnected");
         self.cluster.allocation_in("steady", "unknown");
         self.running("replaced", 1, &self.real);
+        self.running("fragile", 1, &self.real);
         assert!(process::alive(replaced) && !process::alive(fragile));
         // The agent dies in the partition too.
         self.launch();
@@ -212,7 +213,6 @@ impl Storm {
         self.check();
         let alloc = self.cluster.get(&format!("/v1/allocation/{}", self.steady[0].0));
         assert!(alloc["TaskStates"].to_string().contains("Reconnected"), "{alloc}");
-        self.running("fragile", 1, &self.real);
         self.dispatch();
     }
 
