@@ -28,27 +28,27 @@ pub(super) struct Header {
 
 /// Why a streaming call fails. The user gets `code` as an HTTP status.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Refusal {
+pub(crate) struct CallError {
     pub(crate) code: u16,
     pub(crate) message: String,
 }
 
-impl Refusal {
+impl CallError {
     pub(crate) fn new(code: u16, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }
     }
 }
 
-impl From<RpcError> for Refusal {
+impl From<RpcError> for CallError {
     fn from(error: RpcError) -> Self {
         Self::new(500, error)
     }
 }
 
 /// Other calls have only the text.
-impl From<Refusal> for String {
-    fn from(refusal: Refusal) -> Self {
-        refusal.message
+impl From<CallError> for String {
+    fn from(error: CallError) -> Self {
+        error.message
     }
 }
 
@@ -78,7 +78,7 @@ impl Channel {
 }
 
 type Handler = Box<dyn Fn(&Message, &Cancel) -> Result<Message, String> + Send + Sync>;
-type StreamHandler = Box<dyn Fn(&Message, &Channel) -> Result<(), Refusal> + Send + Sync>;
+type StreamHandler = Box<dyn Fn(&Message, &Channel) -> Result<(), CallError> + Send + Sync>;
 
 /// The methods that a node answers.
 #[derive(Default)]
@@ -104,10 +104,10 @@ impl Calls {
     pub(crate) fn add_stream<Request: DeserializeOwned>(
         &mut self,
         method: &'static str,
-        handler: impl Fn(Request, &Channel) -> Result<(), Refusal> + Send + Sync + 'static,
+        handler: impl Fn(Request, &Channel) -> Result<(), CallError> + Send + Sync + 'static,
     ) {
         let decoding = move |request: &Message, channel: &Channel| {
-            handler(request.decode().map_err(|why| Refusal::new(400, why))?, channel)
+            handler(request.decode().map_err(|why| CallError::new(400, why))?, channel)
         };
         self.stream_handlers.insert(method, Box::new(decoding));
     }
@@ -151,7 +151,7 @@ impl Calls {
         let error = if handler.is_some() { String::new() } else { unknown(&method) };
         send(stream, Message::encode(&json!({ "Error": error }))?.as_bytes())?;
         let Some(handler) = handler else { return Ok(()) };
-        if let Err(Refusal { code, message }) = handler(&receive(stream)?, channel) {
+        if let Err(CallError { code, message }) = handler(&receive(stream)?, channel) {
             let error = json!({ "Error": { "Message": message, "Code": code } });
             send(stream, Message::encode(&error)?.as_bytes())?;
         }

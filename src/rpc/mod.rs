@@ -17,7 +17,7 @@ mod tls;
 mod yamux;
 
 pub(crate) use client::{Call, Client};
-pub(crate) use dispatch::{Calls, Channel, Refusal};
+pub(crate) use dispatch::{CallError, Calls, Channel};
 pub(crate) use error::RpcError;
 pub(crate) use msgpack::{Bytes, GoTime, Ignored, Message};
 pub(crate) use tls::Certificates;

@@ -1,6 +1,7 @@
 //! A sticky disk's data moves between hostler and Nomad's own client, over mutual TLS.
 
 use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,16 @@ use serde_json::json;
 use crate::hosting::assert_contains;
 use crate::operating::versions;
 use crate::servers::{Agent, Cluster};
-use crate::support::wait_until;
+use crate::support::{NomadVersion, wait_for, wait_until};
 
 /// Moves the job to `node`, and gives the id and the directory of its allocation there.
 fn move_to(cluster: &Cluster, node: &Agent, step: usize) -> (String, PathBuf) {
+    submit(cluster, node, step);
+    wait_for_start(cluster, node, step)
+}
+
+/// The task adds `step` to two files.
+fn submit(cluster: &Cluster, node: &Agent, step: usize) {
     cluster.run_job(&format!(
         r#"job "keeper" {{
           constraint {{
@@ -39,6 +46,9 @@ fn move_to(cluster: &Cluster, node: &Agent, step: usize) -> (String, PathBuf) {
         }}"#,
         node.name
     ));
+}
+
+fn wait_for_start(cluster: &Cluster, node: &Agent, step: usize) -> (String, PathBuf) {
     cluster
         .wait_for("the placement", || (cluster.allocations("keeper").len() == step).then_some(()));
     let id = cluster.allocation_in("keeper", "running");
@@ -66,7 +76,7 @@ fn data_migrates_to_and_from_a_real_client() {
         fs::set_permissions(local.join("owned"), Permissions::from_mode(0o4750)).unwrap();
         fs::hard_link(local.join("owned"), local.join("twin")).unwrap();
         fs::write(dir.join("work/secrets/key"), "secret").unwrap();
-        symlink("../secrets", local.join("link")).unwrap();
+        symlink(&deep, local.join("link")).unwrap();
         drop(UnixListener::bind(local.join("s")).unwrap());
 
         // With no ACLs, users need no token, but another node still needs the migrate token.
@@ -83,8 +93,8 @@ fn data_migrates_to_and_from_a_real_client() {
             let owned = fs::metadata(local.join("owned")).unwrap();
             assert_eq!((owned.uid(), owned.gid(), owned.mode() & 0o7777), (1234, 5678, 0o750));
             assert_eq!(fs::read_to_string(local.join("twin")).unwrap(), "mine");
-            assert_eq!(fs::read_link(local.join("link")).unwrap(), Path::new("../secrets"));
-            assert!(!local.join("link/key").exists() && !local.join("s").exists());
+            assert_eq!(fs::read_link(local.join("link")).unwrap(), Path::new(&deep));
+            assert!(!dir.join("work/secrets/key").exists() && !local.join("s").exists());
             assert!(!dir.join(".migrating").exists());
         }
 
@@ -96,4 +106,56 @@ fn data_migrates_to_and_from_a_real_client() {
         let states = json!(cluster.get(&format!("/v1/allocation/{last}"))["TaskStates"]);
         assert_contains(&states.to_string(), &["lacks the data", &failing, "socket"]);
     }
+}
+
+/// An archive with `steps` in both places, one of them set-uid, and a file that is no part of the data.
+fn archive(steps: &str) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, mode) in
+        [("work/local/steps", 0o644), ("alloc/data/steps", 0o4755), ("work/secrets/planted", 0o644)]
+    {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(mode);
+        header.set_size(steps.len() as u64);
+        archive.append_data(&mut header, path, steps.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+#[test]
+fn a_transfer_that_is_cut_off_at_either_end_begins_again() {
+    let cluster = Cluster::builder(NomadVersion::New).start();
+    // The first node advertises a stand-in for its listener.
+    let stand_in = cluster.namespace().listen();
+    stand_in.set_nonblocking(true).unwrap();
+    let advertise = format!("advertise {{\n http = \"{}\"\n }}", stand_in.local_addr().unwrap());
+    let (old, new) = (cluster.hostler(&advertise), cluster.hostler(""));
+    move_to(&cluster, &old, 1);
+    submit(&cluster, &new, 2);
+    let answer = |body: &[u8], end: &str| {
+        let mut socket = wait_for("a request", || stand_in.accept().ok()).0;
+        let mut lines = BufReader::new(&socket).lines().map(Result::unwrap);
+        assert_contains(&lines.next().unwrap(), &["/snapshot"]);
+        lines.find(String::is_empty);
+        let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let head = format!("{head}{:x}\r\n", body.len());
+        socket.write_all(&[head.as_bytes(), body, b"\r\n", end.as_bytes()].concat()).unwrap();
+        socket
+    };
+
+    // It ends between two files, where the archive itself shows no damage.
+    let first_file = &archive("partial\n")[..1024];
+    drop(answer(first_file, ""));
+    let _hanging = answer(first_file, "");
+    let id = cluster.allocations("keeper")[1]["ID"].as_str().unwrap().to_owned();
+    let unpacked =
+        new.data_dir().join("alloc").join(id).join(".migrating/unpacked/work/local/steps");
+    wait_until("a part of the data", || unpacked.exists());
+    new.launch();
+    let _whole = answer(&archive("1\n"), "0\r\n\r\n");
+
+    let dir = wait_for_start(&cluster, &new, 2).1;
+    assert_eq!(steps(&dir), ["1\n2\n"; 2]);
+    assert_eq!(fs::metadata(dir.join("alloc/data/steps")).unwrap().mode() & 0o7777, 0o755);
+    assert!(!dir.join("work/secrets/planted").exists() && !dir.join(".migrating").exists());
 }

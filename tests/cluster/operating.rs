@@ -10,11 +10,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::hosting::assert_contains;
-use crate::rig::Ran;
+use crate::rig::{self, Ran};
 use crate::servers::{Agent, Cluster, Kind};
 use crate::support::process::{self, Signal};
 use crate::support::{NomadVersion, peers, soak_rounds, wait_for, wait_until};
 
+const METRICS: &str = "telemetry {\n prometheus_metrics = true\n }\n";
 const SCRIPT: &str = r#"
 trap 'echo hangup' HUP
 echo "$NOMAD_TOKEN" > secrets/token
@@ -178,10 +179,10 @@ fn files(scene: &Scene) {
         "work/local/../secrets/token",
         "../../state/state.db",
     ] {
-        for call in ["cat", "stat"] {
-            let (status, body) = scene.get(&format!("fs/{call}/ALLOC?path={path}"));
-            assert_eq!(status, 403, "{call} {path}: {body}");
-        }
+        assert_eq!(scene.get(&format!("fs/stat/ALLOC?path={path}")).0, 403, "{path}");
+        // A server has sent the status of a file before the node can refuse.
+        let body = scene.get(&format!("fs/cat/ALLOC?path={path}")).1;
+        assert!(body.ends_with("Permission denied"), "{path}: {body}");
     }
     assert_eq!(scene.get("fs/ls/ALLOC?path=work/secrets").0, 403);
 
@@ -259,6 +260,29 @@ fn statistics(scene: &Scene) {
     assert_contains(&scene.nomad(&["alloc", "checks", "ALLOC"]).ok(), &["listens", "failure"]);
 }
 
+/// A task in a chroot, with a device.
+fn isolated_task(scene: &Scene) {
+    let cluster = &scene.cluster;
+    let device = "resources {\n device \"nomad/file/mock\" {}\n }";
+    let alloc =
+        cluster.allocation_in(&cluster.run_job(&rig::job("exec", rig::IDLE, device)), "running");
+    let token = cluster.token("namespace \"default\" {\n policy = \"write\"\n }");
+    let exec =
+        ["alloc", "exec", "-namespace=default", &alloc, "/bin/sh", "-c", "echo $NOMAD_TASK_DIR"];
+    assert_eq!(scene.nomad_as(&token, &exec).ok(), "/local\n", "it needs no alloc-node-exec");
+    for path in ["work/proc/1/environ", "work/proc/1/root/secrets", "work/secrets"] {
+        assert_eq!(scene.get(&format!("fs/stat/{alloc}?path={path}")).0, 403, "{path}");
+    }
+
+    let size = |usage: &Value| {
+        usage["DeviceStats"][0]["InstanceStats"]["one"]["Summary"]["IntNumeratorVal"].as_u64()
+    };
+    wait_until("the device's statistics", || size(&scene.json("stats?node_id=NODE")) == Some(5));
+    let stats = scene.json(&format!("allocation/{alloc}/stats"));
+    assert_eq!(size(&stats["Tasks"]["work"]["ResourceUsage"]), Some(5), "{stats:#}");
+    assert_eq!(size(&scene.json("allocation/ALLOC/stats")["ResourceUsage"]), None);
+}
+
 fn node(scene: &Scene) {
     scene.nomad(&["node", "meta", "apply", "-node-id=NODE", "rack=7"]).ok();
     assert_eq!(scene.json("metadata?node_id=NODE")["Dynamic"], json!({"rack": "7"}));
@@ -288,6 +312,13 @@ fn listener(scene: &Scene) {
         assert_eq!(get(&scene.path("allocation/ALLOC/snapshot"), token).unwrap().0, 403);
     }
     assert!(get(&scene.path("fs/ls/ALLOC"), cluster.management_token()).is_err());
+
+    // An agent in no cluster has the same listener, for its metrics alone.
+    let alone = cluster.node(Kind::Hostler, METRICS);
+    alone.launch_from(&mut alone.command(&["agent"]));
+    let metrics =
+        || cluster.http_to(alone.ports.http, "GET", "/v1/metrics?format=prometheus", "", "");
+    assert_eq!(wait_for("its listener", || metrics().ok()).0, 200);
 
     let mut anonymous = cluster.nomad();
     anonymous.env_remove("NOMAD_CLIENT_CERT").env_remove("NOMAD_CLIENT_KEY");
@@ -350,9 +381,18 @@ fn certificates(scene: &Scene) {
 fn the_nomad_command_works_on_a_node() {
     for version in versions() {
         let cluster = Cluster::builder(version).acl().tls().start();
-        let node = cluster.hostler("telemetry {\n prometheus_metrics = true\n }");
+        let files_of_test = cluster.files();
+        files_of_test.write("devices/one", "12345");
+        files_of_test.link("example-fs-device", env!("CARGO_BIN_EXE_example-fs-device"));
+        let node = cluster.hostler(&format!(
+            "{METRICS}plugin_dir = {:?}\nplugin \"example-fs-device\" {{\n config {{\n dir = {:?}\n }}\n }}",
+            files_of_test.plugin_dir(),
+            files_of_test.path("devices"),
+        ));
         let scene = Scene::start(cluster, node);
-        for part in [logs, files, exec, statistics, self::node, listener, certificates] {
+        for part in
+            [logs, files, exec, statistics, isolated_task, self::node, listener, certificates]
+        {
             part(&scene);
         }
         restart_and_collection(&scene);

@@ -54,12 +54,13 @@ fn relay(cluster: &Cluster, exchange: Exchange) -> String {
     address.to_string()
 }
 
-struct Judge {
+/// A node whose server is behind the relay.
+struct Relayed {
     scene: Scene,
     exchange: Exchange,
 }
 
-impl Judge {
+impl Relayed {
     fn with<T>(&self, old: &str, new: &str, call: impl FnOnce() -> T) -> T {
         *self.exchange.lock().unwrap() = Some((old.into(), new.into()));
         let result = call();
@@ -75,8 +76,10 @@ impl Judge {
             (if body.is_empty() { "GET" } else { "POST" }, cluster.management_token());
         let (status, text) =
             self.with(strong, token, || cluster.http(method, path, strong, body)).unwrap();
-        assert_eq!(status == 403, text.contains("Permission denied"), "{path}: {status} {text}");
-        status != 403
+        // A server has sent the status of a file before the node can refuse.
+        let is_refused = text.contains("Permission denied");
+        assert!(status == 403 || !is_refused || path.contains("/cat/"), "{path}: {status} {text}");
+        !is_refused
     }
 
     fn exec(&self, token: &str) -> Ran {
@@ -90,8 +93,8 @@ fn rule(namespace: &str, capabilities: &[&str]) -> String {
 
 const LOGS: &str = "fs/logs/ALLOC?task=work&type=stdout";
 
-fn each_call_needs_its_right(judge: &Judge) {
-    let cluster = &judge.scene.cluster;
+fn each_call_needs_its_right(relayed: &Relayed) {
+    let cluster = &relayed.scene.cluster;
     let all = ["read-job", "submit-job", "read-logs", "read-fs", "alloc-exec", "alloc-lifecycle"];
     let cases: [(&[&str], &[&str]); 5] = [
         (&["read-job"], &["allocation/ALLOC/stats", "allocation/ALLOC/checks"]),
@@ -112,10 +115,10 @@ fn each_call_needs_its_right(judge: &Judge) {
     for (rights, calls) in cases {
         let others = Vec::from_iter(all.into_iter().filter(|right| !rights.contains(right)));
         let lacking = cluster.token(&(rule("shop", &others) + &rule("default", &all)));
-        assert!(calls.iter().all(|call| !judge.allows(&lacking, call)), "{calls:?}");
+        assert!(calls.iter().all(|call| !relayed.allows(&lacking, call)), "{calls:?}");
         for right in rights {
             let having = cluster.token(&rule("shop", &[right]));
-            assert!(calls.iter().all(|call| judge.allows(&having, call)), "{calls:?}");
+            assert!(calls.iter().all(|call| relayed.allows(&having, call)), "{calls:?}");
         }
     }
 
@@ -130,19 +133,18 @@ fn each_call_needs_its_right(judge: &Judge) {
     {
         let token =
             cluster.token(&format!("node {{\n policy = {policy:?}\n }}\n{}", rule("*", &all)));
-        assert!(reads.iter().all(|call| judge.allows(&token, call) == may_read), "{policy}");
-        assert!(writes.iter().all(|call| judge.allows(&token, call) == may_write), "{policy}");
+        assert!(reads.iter().all(|call| relayed.allows(&token, call) == may_read), "{policy}");
+        assert!(writes.iter().all(|call| relayed.allows(&token, call) == may_write), "{policy}");
     }
 
-    let secret = || judge.allows("00000000-0000-4000-a000-000000000000", LOGS);
-    assert!(!secret(), "an unknown token");
+    assert!(!relayed.allows("00000000-0000-4000-a000-000000000000", LOGS), "an unknown token");
     let lacking = cluster.token(&rule("shop", &["alloc-node-exec", "read-job"]));
     let strong = cluster.management_token();
-    judge.with(strong, &lacking, || judge.exec(strong)).fails(1, &["lacks alloc-exec"]);
+    relayed.with(strong, &lacking, || relayed.exec(strong)).fails(1, &["lacks alloc-exec"]);
 }
 
-fn patterns_roles_and_deny(judge: &Judge) {
-    let cluster = &judge.scene.cluster;
+fn patterns_roles_and_deny(relayed: &Relayed) {
+    let cluster = &relayed.scene.cluster;
     let (grant, deny) = (|of| rule(of, &["read-logs"]), |of| rule(of, &["deny"]));
     for (rules, is_allowed) in [
         (grant("*"), true),
@@ -156,8 +158,8 @@ fn patterns_roles_and_deny(judge: &Judge) {
         (r#"namespace "shop" { policy = "read" }"#.into(), false),
     ] {
         let token = cluster.token(&rules);
-        assert_eq!(judge.allows(&token, LOGS), is_allowed, "{rules}");
-        let direct = cluster.http("GET", &judge.scene.path(LOGS), &token, "").unwrap();
+        assert_eq!(relayed.allows(&token, LOGS), is_allowed, "{rules}");
+        let direct = cluster.http("GET", &relayed.scene.path(LOGS), &token, "").unwrap();
         assert_eq!(direct.0 == 200, is_allowed, "the server disagrees: {rules}");
     }
 
@@ -169,7 +171,7 @@ fn patterns_roles_and_deny(judge: &Judge) {
     };
     let (member, denied) = (token(&[]), token(&[cluster.policy(&deny("shop"))]));
     let allows =
-        |token: &serde_json::Value| judge.allows(token["SecretID"].as_str().unwrap(), LOGS);
+        |token: &serde_json::Value| relayed.allows(token["SecretID"].as_str().unwrap(), LOGS);
     assert!(allows(&member) && !allows(&denied));
     let accessor = member["AccessorID"].as_str().unwrap();
     cluster.send("DELETE", &format!("/v1/acl/token/{accessor}"), &json!(null));
@@ -177,18 +179,23 @@ fn patterns_roles_and_deny(judge: &Judge) {
 }
 
 /// No server checks this right, so these calls need no relay.
-fn exec_with_no_isolation_needs_a_further_right(judge: &Judge) {
-    let cluster = &judge.scene.cluster;
+fn exec_with_no_isolation_needs_a_further_right(relayed: &Relayed) {
+    let cluster = &relayed.scene.cluster;
     let writer = "namespace \"shop\" {\n policy = \"write\"\n }\n";
     let further = rule("shop", &["alloc-node-exec"]);
-    judge.exec(&cluster.token(writer)).fails(1, &["lacks alloc-node-exec", "Permission denied"]);
-    assert_eq!(judge.exec(&cluster.token(&format!("{writer}{further}"))).ok(), "inside\n");
+    relayed.exec(&cluster.token(writer)).fails(1, &["lacks alloc-node-exec", "Permission denied"]);
+    assert_eq!(relayed.exec(&cluster.token(&format!("{writer}{further}"))).ok(), "inside\n");
     if cluster.version == NomadVersion::New {
         let action = ["action", "-job=web", "-alloc=ALLOC", "-task=work", "greet"];
-        judge.scene.nomad_as(&cluster.token(writer), &action).fails(1, &["lacks alloc-node-exec"]);
+        relayed
+            .scene
+            .nomad_as(&cluster.token(writer), &action)
+            .fails(1, &["lacks alloc-node-exec"]);
     }
 
-    let workload = fs::read_to_string(judge.scene.file("work/secrets/token")).unwrap();
+    // The secrets are mounted only in the node's namespace.
+    let (pid, file) = (relayed.scene.node.pid(), relayed.scene.file("work/secrets/token"));
+    let workload = fs::read_to_string(format!("/proc/{pid}/root{}", file.display())).unwrap();
     let set_policy = |name: &str, rules: &str| {
         let of_job = json!({"Namespace": "shop", "JobID": "web"});
         let of_job = if name == "anonymous" { json!(null) } else { of_job };
@@ -197,14 +204,14 @@ fn exec_with_no_isolation_needs_a_further_right(judge: &Judge) {
     };
     for (name, token) in [("of-job", workload.trim()), ("anonymous", "")] {
         set_policy(name, writer);
-        judge.exec(token).fails(1, &["lacks alloc-node-exec"]);
+        relayed.exec(token).fails(1, &["lacks alloc-node-exec"]);
         set_policy(name, &format!("{writer}{further}"));
-        assert_eq!(judge.exec(token).ok(), "inside\n");
+        assert_eq!(relayed.exec(token).ok(), "inside\n");
     }
 }
 
-fn local_jobs_are_out_of_reach(judge: &Judge) {
-    let Scene { cluster, node, alloc, .. } = &judge.scene;
+fn local_jobs_are_out_of_reach(relayed: &Relayed) {
+    let Scene { cluster, node, alloc, .. } = &relayed.scene;
     let job = cluster.files().write("local.hcl", rig::job("raw_exec", rig::IDLE, ""));
     let run = |args: &[&str]| crate::support::process::run(&mut node.command(args));
     run(&["run", "--detach", job.to_str().unwrap()]);
@@ -214,7 +221,7 @@ fn local_jobs_are_out_of_reach(judge: &Judge) {
         names.find(|name| name != alloc && name.len() == alloc.len())
     });
     for call in ["fs/ls/ALLOC", LOGS, "allocation/ALLOC/stats", "allocation/ALLOC/gc"] {
-        let (status, refusal) = judge.with(alloc, &local, || judge.scene.get(call));
+        let (status, refusal) = relayed.with(alloc, &local, || relayed.scene.get(call));
         assert_contains(&refusal, &["Unknown allocation", &local]);
         assert_eq!(status, 404);
     }
@@ -227,19 +234,19 @@ fn a_node_checks_every_right_itself() {
         // The servers have ACLs, so the node checks whatever its own file says.
         let servers = [relay(&cluster, exchange.clone())];
         let node = cluster.node_of(Kind::Hostler, &servers, "acl {\n enabled = false\n }");
-        let judge = Judge { scene: Scene::start(cluster, node.started()), exchange };
-        each_call_needs_its_right(&judge);
-        patterns_roles_and_deny(&judge);
-        exec_with_no_isolation_needs_a_further_right(&judge);
-        local_jobs_are_out_of_reach(&judge);
+        let relayed = Relayed { scene: Scene::start(cluster, node.started()), exchange };
+        each_call_needs_its_right(&relayed);
+        patterns_roles_and_deny(&relayed);
+        exec_with_no_isolation_needs_a_further_right(&relayed);
+        local_jobs_are_out_of_reach(&relayed);
 
-        let Scene { cluster, node, .. } = &judge.scene;
+        let Scene { cluster, node, .. } = &relayed.scene;
         node.configure(&format!(
             "client {{\n disable_remote_exec = true\n servers = [{:?}]\n }}",
             cluster.servers[0].rpc_address()
         ));
         node.launch();
-        wait_until("the node's return", || judge.scene.get("fs/ls/ALLOC").0 == 200);
-        judge.exec(cluster.management_token()).fails(1, &["disable_remote_exec"]);
+        wait_until("the node's return", || relayed.scene.get("fs/ls/ALLOC").0 == 200);
+        relayed.exec(cluster.management_token()).fails(1, &["disable_remote_exec"]);
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::cluster::member::Member;
 use crate::config::AclRules;
 use crate::plugin::Cancel;
-use crate::rpc::{Call, Ignored, Message, Refusal, RpcError};
+use crate::rpc::{Call, CallError, Ignored, Message, RpcError};
 use crate::task::{HostedAlloc, TaskError};
 
 /// The user behind a call, and the allocation that the call names, if any.
@@ -27,11 +27,11 @@ pub(super) struct Caller<'a> {
 }
 
 /// Nomad's HTTP API chooses its status by these words.
-pub(super) fn denied(why: &str) -> Refusal {
-    Refusal::new(403, format!("{why}: Permission denied"))
+pub(super) fn denied(why: &str) -> CallError {
+    CallError::new(403, format!("{why}: Permission denied"))
 }
 
-impl From<TaskError> for Refusal {
+impl From<TaskError> for CallError {
     fn from(error: TaskError) -> Self {
         let code = match error {
             TaskError::NotRunning { .. } => 404,
@@ -47,7 +47,7 @@ impl<'a> Caller<'a> {
         member: &'a Member,
         request: &Message,
         cancel: &'a Cancel,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CallError> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Common {
@@ -62,7 +62,7 @@ impl<'a> Caller<'a> {
     }
 
     /// The node, if the user has `policy` for it, which is `read` or `write`.
-    pub(super) fn node(&self, policy: &str) -> Result<&'a Member, Refusal> {
+    pub(super) fn node(&self, policy: &str) -> Result<&'a Member, CallError> {
         match self.rules.as_ref().is_none_or(|rules| rules.allows_node(policy)) {
             true => Ok(self.member),
             false => Err(denied(&format!("the token lacks node:{policy}"))),
@@ -71,9 +71,9 @@ impl<'a> Caller<'a> {
 
     /// The call's allocation, if it is the cluster's and the user has one of `capabilities` in its
     /// namespace. That is the allocation's own, whatever the request says.
-    pub(super) fn alloc(&self, capabilities: &[&str]) -> Result<HostedAlloc, Refusal> {
+    pub(super) fn alloc(&self, capabilities: &[&str]) -> Result<HostedAlloc, CallError> {
         // Nomad's HTTP API knows this text.
-        let unknown = || Refusal::new(404, format!("Unknown allocation {:?}", self.alloc_id));
+        let unknown = || CallError::new(404, format!("Unknown allocation {:?}", self.alloc_id));
         let view = self.member.cluster_alloc(&self.alloc_id).ok_or_else(unknown)?;
         let namespace = view.record().spec.job.id.namespace.clone();
         let allows = |rules: &AclRules| capabilities.iter().any(|it| rules.allows(&namespace, it));
@@ -162,7 +162,7 @@ impl Lookup<'_> {
     }
 
     /// The user's name, and the rules that limit the user.
-    fn resolve(&self) -> Result<(String, Option<AclRules>), Refusal> {
+    fn resolve(&self) -> Result<(String, Option<AclRules>), CallError> {
         // An agent file that lacks `acl` must not turn the checks off where the servers have ACLs.
         if !self.member.settings.file.acl_enabled
             && let Err(error) = self.ask::<Ignored>("ACL.GetPolicies", json!({}))
@@ -174,7 +174,7 @@ impl Lookup<'_> {
             RpcError::Refused(ref why) if !error.is_transient() => {
                 denied(&format!("the servers do not accept the token ({why})"))
             }
-            error => Refusal::new(500, format!("the token cannot be checked: {error}")),
+            error => CallError::new(500, format!("the token cannot be checked: {error}")),
         })?;
         let Some(Policies { policies }) = policies else { return Ok((name, None)) };
         let mut rules = AclRules::default();

@@ -1,13 +1,16 @@
 //! `nomad alloc exec` and `nomad action`.
 
+use std::time::Instant;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::acl::{Caller, denied};
+use super::frames::HEARTBEAT_INTERVAL;
 use crate::model::{ExecInput, ExecOutput, FsIsolation, shorten};
 use crate::plugin::Cancel;
-use crate::rpc::{Bytes, Channel, Refusal, RpcError};
+use crate::rpc::{Bytes, CallError, Channel, RpcError};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -43,14 +46,14 @@ struct TtySize {
     width: i64,
 }
 
-pub(super) fn run(caller: &Caller<'_>, request: Exec, channel: &Channel) -> Result<(), Refusal> {
+pub(super) fn run(caller: &Caller<'_>, request: Exec, channel: &Channel) -> Result<(), CallError> {
     let alloc = caller.alloc(&["alloc-exec"])?;
     if caller.node_of(&alloc).shared().host.client.disable_remote_exec == Some(true) {
         return Err(denied("the node's agent file sets disable_remote_exec"));
     }
     let job = alloc.view().record().spec.job.id.id.clone();
     if !request.job_id.is_empty() && request.job_id != job {
-        return Err(Refusal::new(
+        return Err(CallError::new(
             400,
             format!("the allocation is not of job {:?}", request.job_id),
         ));
@@ -76,7 +79,16 @@ pub(super) fn run(caller: &Caller<'_>, request: Exec, channel: &Channel) -> Resu
         }
         inputs.next()
     };
-    let exit = task.attach(command, request.tty, &mut receive, &mut |it| deliver(channel, it))?;
+    let mut last_sent = Instant::now();
+    let mut deliver = |output| match output {
+        None if channel.ended().is_cancelled() => Err(RpcError::Cancelled.into()),
+        None if last_sent.elapsed() < HEARTBEAT_INTERVAL => Ok(()),
+        output => {
+            last_sent = Instant::now();
+            send(channel, frame(output))
+        }
+    };
+    let exit = task.attach(command, request.tty, &mut receive, &mut deliver)?;
     send(channel, json!({ "exited": true, "result": { "exit_code": exit.exit_code } }))
 }
 
@@ -90,20 +102,19 @@ fn read_input(channel: &Channel, cancel: &Cancel) -> Result<Vec<ExecInput>, RpcE
     Ok([resize, data, close.then_some(ExecInput::CloseStdin)].into_iter().flatten().collect())
 }
 
-fn deliver(channel: &Channel, output: Option<ExecOutput>) -> Result<(), Refusal> {
+fn frame(output: Option<ExecOutput>) -> Value {
     let data = |bytes: Vec<u8>| json!({ "data": BASE64_STANDARD.encode(bytes) });
-    let frame = match output {
+    match output {
         Some(ExecOutput::Stdout(bytes)) => json!({ "stdout": data(bytes) }),
         Some(ExecOutput::Stderr(bytes)) => json!({ "stderr": data(bytes) }),
         Some(ExecOutput::CloseStdout) => json!({ "stdout": { "close": true } }),
         Some(ExecOutput::CloseStderr) => json!({ "stderr": { "close": true } }),
-        None if channel.ended().is_cancelled() => return Err(RpcError::Cancelled.into()),
-        None => return Ok(()),
-    };
-    send(channel, frame)
+        // A server notices that its user has gone only when it has a frame to pass on.
+        None => json!({}),
+    }
 }
 
 /// The input is msgpack, but the server hands the output to the user as it is.
-fn send(channel: &Channel, frame: Value) -> Result<(), Refusal> {
+fn send(channel: &Channel, frame: Value) -> Result<(), CallError> {
     Ok(channel.send(frame.to_string().into_bytes())?)
 }

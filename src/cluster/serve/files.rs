@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::acl::{Caller, denied};
 use super::frames::{Frames, Start, StreamRequest};
 use crate::model::shorten;
-use crate::rpc::{Channel, GoTime, Refusal};
+use crate::rpc::{CallError, Channel, GoTime};
 use crate::task::{FileInfo, FileUpdate, GrowingFile, HostedAlloc};
 use crate::view::job::FileView;
 
@@ -51,25 +51,27 @@ pub(super) struct Described {
     info: Entry,
 }
 
-fn unreadable(path: &str) -> impl Fn(io::Error) -> Refusal {
+fn unreadable(path: &str) -> impl Fn(io::Error) -> CallError {
     move |cause| {
         let what = format!("{:?} cannot be read", shorten(path, 1000));
         match cause.kind() {
             // Nomad's HTTP API knows these words.
-            ErrorKind::NotFound => Refusal::new(404, format!("{what}: no such file or directory")),
+            ErrorKind::NotFound => {
+                CallError::new(404, format!("{what}: no such file or directory"))
+            }
             ErrorKind::PermissionDenied => denied(&format!("{what}, since {cause}")),
-            _ => Refusal::new(400, format!("{what}: {cause}")),
+            _ => CallError::new(400, format!("{what}: {cause}")),
         }
     }
 }
 
-pub(super) fn list(caller: &Caller<'_>, request: PathRequest) -> Result<Listing, Refusal> {
+pub(super) fn list(caller: &Caller<'_>, request: PathRequest) -> Result<Listing, CallError> {
     let files = caller.alloc(&["read-fs"])?.list_files(&request.path);
     let files = files.map_err(unreadable(&request.path))?;
     Ok(Listing { files: files.into_iter().map(Entry::from).collect() })
 }
 
-pub(super) fn stat(caller: &Caller<'_>, request: PathRequest) -> Result<Described, Refusal> {
+pub(super) fn stat(caller: &Caller<'_>, request: PathRequest) -> Result<Described, CallError> {
     let (alloc, path) = (caller.alloc(&["read-fs"])?, &request.path);
     let file = alloc.stat_file(path).map_err(unreadable(path))?;
     Ok(Described { info: Entry { content_type: content_type(&alloc, path), ..file.into() } })
@@ -95,7 +97,7 @@ pub(super) fn stream(
     caller: &Caller<'_>,
     request: StreamRequest,
     channel: &Channel,
-) -> Result<(), Refusal> {
+) -> Result<(), CallError> {
     let (path, unreadable) = (&request.path, unreadable(&request.path));
     let file = caller.alloc(&["read-fs"])?.open_file(path).map_err(&unreadable)?;
     let offset = match request.start()? {

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::rpc::{Channel, Refusal, RpcError};
+use crate::rpc::{CallError, Channel, RpcError};
 
 /// An idle stream sends an empty frame this often, so that proxies keep it open.
 pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,12 +32,12 @@ pub(super) enum Start {
 }
 
 impl StreamRequest {
-    pub(super) fn start(&self) -> Result<Start, Refusal> {
+    pub(super) fn start(&self) -> Result<Start, CallError> {
         let offset = self.offset.max(0).unsigned_abs();
         match &*self.origin {
             "" | "start" => Ok(Start::FromStart(offset)),
             "end" => Ok(Start::BeforeEnd(offset)),
-            _ => Err(Refusal::new(400, "the origin is neither start nor end")),
+            _ => Err(CallError::new(400, "the origin is neither start nor end")),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::acl::Caller;
 use super::usage::{self, GroupStats};
-use crate::rpc::{Ignored, Refusal};
+use crate::rpc::{CallError, Ignored};
 use crate::sys::load::{self, CpuMeter, DiskLoad, MemoryLoad};
 
 /// Nothing is measured until a user asks, so the use of processors is that of this short time.
@@ -35,7 +35,7 @@ struct HostStats {
     timestamp: u64,
 }
 
-pub(super) fn of_node(caller: &Caller<'_>, _: Ignored) -> Result<Reply, Refusal> {
+pub(super) fn of_node(caller: &Caller<'_>, _: Ignored) -> Result<Reply, CallError> {
     let member = caller.node("read")?;
     let host = &member.shared().host;
     let (mut meter, topology) = (CpuMeter::default(), host.context.topology());

@@ -6,13 +6,13 @@ use crossbeam_channel::{never, select};
 
 use super::acl::Caller;
 use super::frames::{Frames, HEARTBEAT_INTERVAL, Start, StreamRequest};
-use crate::rpc::{Channel, Refusal};
+use crate::rpc::{CallError, Channel};
 use crate::task::{LogStream, Tail};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
-fn unreadable(cause: io::Error) -> Refusal {
-    Refusal::new(500, format!("the logs cannot be read: {cause}"))
+fn unreadable(cause: io::Error) -> CallError {
+    CallError::new(500, format!("the logs cannot be read: {cause}"))
 }
 
 /// As under Nomad, logs are followed past the task's end, until its allocation is collected.
@@ -20,17 +20,17 @@ pub(super) fn stream(
     caller: &Caller<'_>,
     request: StreamRequest,
     channel: &Channel,
-) -> Result<(), Refusal> {
+) -> Result<(), CallError> {
     let alloc = caller.alloc(&["read-logs", "read-fs"])?;
     let stream = match &*request.log_type {
         "stdout" => LogStream::Stdout,
         "stderr" => LogStream::Stderr,
-        _ => return Err(Refusal::new(400, "the type of log is neither stdout nor stderr")),
+        _ => return Err(CallError::new(400, "the type of log is neither stdout nor stderr")),
     };
     let task = alloc.task(Some(&request.task))?;
     if task.info().started_at.is_none() {
         let why = format!("task {:?} has not started yet, so it has no logs", request.task);
-        return Err(Refusal::new(404, why));
+        return Err(CallError::new(404, why));
     }
     let (member, record) = (caller.node_of(&alloc), alloc.view().record());
     let (mut logs, dir) = (task.logs(stream), crate::keeper::log_dir(&record.dir));

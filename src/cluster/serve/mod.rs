@@ -23,7 +23,7 @@ pub(super) use snapshots::SnapshotClient;
 use self::acl::Caller;
 use super::member::Member;
 use crate::plugin::Cancel;
-use crate::rpc::{Calls, Channel, Message, Refusal};
+use crate::rpc::{CallError, Calls, Channel, Message};
 
 /// Every method that the node answers. The handlers hold `member` until its client is closed.
 pub(super) fn calls(member: &Arc<Member>) -> Calls {
@@ -58,7 +58,7 @@ impl Table<'_> {
     fn add<Request: DeserializeOwned + 'static, Reply: Serialize + 'static>(
         &mut self,
         method: &'static str,
-        handler: fn(&Caller<'_>, Request) -> Result<Reply, Refusal>,
+        handler: fn(&Caller<'_>, Request) -> Result<Reply, CallError>,
     ) {
         let member = self.member.clone();
         self.calls.add(method, move |request: Message, cancel: &Cancel| {
@@ -70,7 +70,7 @@ impl Table<'_> {
     fn add_stream<Request: DeserializeOwned + 'static>(
         &mut self,
         method: &'static str,
-        handler: fn(&Caller<'_>, Request, &Channel) -> Result<(), Refusal>,
+        handler: fn(&Caller<'_>, Request, &Channel) -> Result<(), CallError>,
     ) {
         let member = self.member.clone();
         self.calls.add_stream(method, move |request: Message, channel: &Channel| {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::acl::Caller;
 use crate::cluster::member::Member;
 use crate::model::{CpuUsage, DeviceGroupStats, MemoryUsage, ResourceUsage};
-use crate::rpc::{GoTime, Refusal};
+use crate::rpc::{CallError, GoTime};
 use crate::task::Phase;
 
 #[derive(Default, serde::Deserialize)]
@@ -91,7 +91,10 @@ pub(super) fn nanoseconds(time: SystemTime) -> u64 {
 }
 
 /// A task that does not run is left out, and so is one whose driver cannot say.
-pub(super) fn of_alloc(caller: &Caller<'_>, request: StatsRequest) -> Result<StatsReply, Refusal> {
+pub(super) fn of_alloc(
+    caller: &Caller<'_>,
+    request: StatsRequest,
+) -> Result<StatsReply, CallError> {
     let alloc = caller.alloc(&["read-job"])?;
     let (mut tasks, mut totals, mut all_devices) = (BTreeMap::new(), Vec::new(), Vec::new());
     for task in alloc.tasks() {
