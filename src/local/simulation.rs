@@ -125,7 +125,7 @@ impl World {
             alloc.health = Some(Health::healthy());
         } else {
             alloc.health = Some(Health::unhealthy("it is bad".into()));
-            alloc.has_failed = pick % 3 > 0;
+            alloc.has_failed = !pick.is_multiple_of(3);
             alloc.finished_at = alloc.has_failed.then(SystemTime::now);
         }
         self.converge(false);
