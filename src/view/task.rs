@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::model::{ExitResult, ResourceUsage, TaskStats, format_time};
 use crate::task::{LifecycleHook, Phase, TaskInfo};
 
+/// `HOST:PORT`, with an IPv6 address in brackets.
+pub fn host_and_port(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct TaskView {
@@ -135,7 +140,7 @@ impl From<TaskInfo> for TaskView {
             exit: ExitView::of_task(info.exit, info.error),
             dir: info.dir.display().to_string(),
             address: info.network.map(|it| it.address).filter(|address| !address.is_empty()),
-            ports: ports.map(|it| (it.label, format!("{}:{}", it.host_ip, it.value))).collect(),
+            ports: ports.map(|it| (it.label, host_and_port(&it.host_ip, it.value))).collect(),
             devices: info.devices,
             created_at: format_time(info.created_at),
             started_at: info.started_at.map(format_time),

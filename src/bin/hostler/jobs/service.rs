@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
-use hostler::control::tasks::{Reply, Request, ServiceView};
+use hostler::control::tasks::{Reply, Request, ServiceView, host_and_port};
 use serde_json::json;
 
 use super::flags::Namespace;
@@ -103,8 +103,7 @@ fn list(copies: &[ServiceView], common: &Common) -> Result<(), Failure> {
 fn address(copy: &ServiceView) -> String {
     match (&copy.address, copy.port) {
         (host, 0) => host.clone(),
-        (host, port) if host.contains(':') => format!("[{host}]:{port}"),
-        (host, port) => format!("{host}:{port}"),
+        (host, port) => host_and_port(host, port.into()),
     }
 }
 

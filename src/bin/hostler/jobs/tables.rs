@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use hostler::control::tasks::{
     AllocView, ChangeView, ChildCountsView, DeploymentStateView, DeploymentView, FileView, JobView,
-    PlanView, StatsView, TaskStateView, TaskView, UsageView, VersionView,
+    PlanView, StatsView, TaskStateView, TaskView, UsageView, VersionView, host_and_port,
 };
 
 use crate::show::{self, Table};
@@ -222,7 +222,7 @@ pub fn allocations(allocs: &[AllocView], whole_ids: bool) -> String {
 
 fn ports(alloc: &AllocView) -> String {
     let ports = alloc.allocated_resources.shared.ports.iter();
-    let ports = ports.map(|it| format!("{}={}:{}", it.label, it.host_ip, it.value));
+    let ports = ports.map(|it| format!("{}={}", it.label, host_and_port(&it.host_ip, it.value)));
     ports.collect::<Vec<_>>().join(",")
 }
 
