@@ -20,8 +20,21 @@ pub(super) struct Query {
     pub(super) token: Option<String>,
 }
 
+/// Consul would redirect a path with an empty or a dotted segment to this one. No `..` leads out of
+/// the keys, since the request has a token.
 fn key_path(key: &str) -> String {
-    Vec::from_iter(key.split('/').map(encode)).join("/")
+    let mut segments = Vec::new();
+    for segment in key.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => _ = segments.pop(),
+            name => segments.push(encode(name)),
+        }
+    }
+    if key.ends_with('/') && !segments.is_empty() {
+        segments.push(String::new());
+    }
+    segments.join("/")
 }
 
 impl Query {

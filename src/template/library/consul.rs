@@ -139,7 +139,8 @@ fn list(call: &mut Call, kind: &str, is_wanted: fn(&str) -> bool, waits: bool) -
     let request = Request::Consul(ConsulResource::Tree(prefix.into()), parameters);
     let found = query(call, &request, label(kind, call.text(0)?), |answer| {
         let pairs = items(answer).iter().filter_map(|json| {
-            let key = text(&json["Key"]).strip_prefix(prefix)?.trim_start_matches('/');
+            let path = text(&json["Key"]);
+            let key = path.strip_prefix(prefix).unwrap_or(path).trim_start_matches('/');
             let mut pair = is_wanted(key).then(|| PAIR.read(json))?;
             set_field(&mut pair, "Key", key.into());
             set_field(&mut pair, "Value", value_of(json));

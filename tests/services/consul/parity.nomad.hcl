@@ -176,7 +176,7 @@ job "parity" {
           {{ range service "edge.site" "any" }}{{ .Node }} {{ .Address }}:{{ .Port }} {{ .Status }} {{ .Tags | toJSON }} {{ .ServiceMeta }} {{ .Weights }} {{ .ServiceTaggedAddresses.wan.Port }} {{ .Tags | contains "z" }}{{ end }}
           {{ len (service "site") }} {{ range service "page@dc1~_agent" }}{{ .Status }} {{ len .Checks }}{{ end }} {{ range service "bare" }}{{ .Address }}:{{ .Port }} {{ .NodeAddress }}{{ end }}
           {{ range $key, $all := service "site|any" | byMeta "version|int,none" }}{{ $key }}{{ end }} {{ range $port, $all := service "page" | byPort }}{{ $port }}{{ end }}
-          {{ key "/app/name" }} [{{ key "app/empty" }}] {{ keyOrDefault "app/empty" "d" }} {{ keyOrDefault "none" "d" }} {{ keyExists "app/empty" }} {{ keyExists "none@dc1" }}
+          {{ key "/app/name" }} {{ key "app//db/host" }} {{ range tree "app//db/" }}{{ .Key }} {{ end }}[{{ key "app/empty" }}] {{ keyOrDefault "app/empty" "d" }} {{ keyOrDefault "none" "d" }} {{ keyExists "app/empty" }} {{ keyExists "none@dc1" }}
           {{ range ls "app" }}{{ .Path }}:{{ .Key }}={{ .Value }} {{ end }}{{ len (ls "none") }} {{ len (safeLs "app/") }}
           {{ range tree "app" }}{{ .Key }} {{ end }}{{ safeTree "app" | explode | toJSON }}
           {{ range $folder, $pairs := tree "app" | byKey }}{{ $folder }}:{{ range $pairs }}{{ .Key }}={{ .Value }},{{ end }}{{ end }}
