@@ -46,8 +46,10 @@ pub use periodic::Periodic;
 pub(crate) use periodic::{check_cron, check_time_zone};
 pub use reschedule::{DelayFunction, ReschedulePolicy};
 pub use secret::{Secret, SecretProvider};
-pub use service::{AddressMode, OnUpdate, Service, ServiceProvider, ServiceWeights};
-pub use service_check::{CheckKind, CheckRestart, InitialStatus, ServiceCheck};
+pub use service::{Service, ServiceProvider, ServiceWeights};
+pub use service_check::{
+    AddressMode, CheckKind, CheckRestart, InitialStatus, OnUpdate, ServiceCheck,
+};
 pub use template::{ChangeMode, ChangeScript, Template, TemplateSource, TemplateWait};
 pub use update::{HealthCheck, UpdateStrategy};
 pub use vault::Vault;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::named::named;
-use super::{Identity, ServiceCheck};
+use super::{AddressMode, Identity, OnUpdate, ServiceCheck};
 
 /// A `service` of a group or of a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,36 +60,6 @@ pub enum ServiceProvider {
     Nomad,
 }
 
-/// Whose address and port a service or a check uses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum AddressMode {
-    /// The driver's if it asks for that, and else the host's.
-    Auto,
-    /// The host's.
-    Host,
-    /// That of the network which the task's driver reports.
-    Driver,
-    /// That of the allocation's network namespace.
-    Alloc,
-    /// The IPv6 address of the allocation's network namespace.
-    AllocIpv6,
-}
-
-/// What a check's status means to a deployment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum OnUpdate {
-    /// It must pass.
-    RequireHealthy,
-    /// It must pass or warn.
-    IgnoreWarnings,
-    /// Nothing.
-    Ignore,
-}
-
 /// A service's `weights`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -101,18 +71,6 @@ pub struct ServiceWeights {
 }
 
 named!(ServiceProvider { Consul: "consul", Nomad: "nomad" });
-named!(AddressMode {
-    Auto: "auto",
-    Host: "host",
-    Driver: "driver",
-    Alloc: "alloc",
-    AllocIpv6: "alloc_ipv6",
-});
-named!(OnUpdate {
-    RequireHealthy: "require_healthy",
-    IgnoreWarnings: "ignore_warnings",
-    Ignore: "ignore",
-});
 
 impl Service {
     /// A service with Nomad's defaults.

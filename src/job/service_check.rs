@@ -1,4 +1,4 @@
-//! A health check of a service.
+//! A health check of a service, and the settings that it shares with its service.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::named::named;
-use super::{AddressMode, OnUpdate};
 
 /// A service's `check`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +79,36 @@ pub enum CheckKind {
     Script,
 }
 
+/// Whose address and port a service or a check uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum AddressMode {
+    /// The driver's if it asks for that, and else the host's.
+    Auto,
+    /// The host's.
+    Host,
+    /// That of the network which the task's driver reports.
+    Driver,
+    /// That of the allocation's network namespace.
+    Alloc,
+    /// The IPv6 address of the allocation's network namespace.
+    AllocIpv6,
+}
+
+/// What a check's status means to a deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnUpdate {
+    /// It must pass.
+    RequireHealthy,
+    /// It must pass or warn.
+    IgnoreWarnings,
+    /// Nothing.
+    Ignore,
+}
+
 /// A check's `initial_status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -105,6 +134,18 @@ pub struct CheckRestart {
     pub ignore_warnings: bool,
 }
 
+named!(AddressMode {
+    Auto: "auto",
+    Host: "host",
+    Driver: "driver",
+    Alloc: "alloc",
+    AllocIpv6: "alloc_ipv6",
+});
+named!(OnUpdate {
+    RequireHealthy: "require_healthy",
+    IgnoreWarnings: "ignore_warnings",
+    Ignore: "ignore",
+});
 named!(CheckKind { Http: "http", Tcp: "tcp", Grpc: "grpc", Script: "script" });
 named!(InitialStatus { Passing: "passing", Warning: "warning", Critical: "critical" });
 
