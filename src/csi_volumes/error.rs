@@ -1,7 +1,7 @@
 //! Why a step with a CSI volume has failed, and whether it is worth taking again.
 
 use crate::store::StoreError;
-use crate::wire::volume_calls::{CallError, Code};
+use crate::wire::volume_calls::{Code, VolumeCallError};
 
 /// No message holds a secret.
 #[derive(Debug, thiserror::Error)]
@@ -19,8 +19,8 @@ pub(crate) enum CsiError {
     Cancelled,
 }
 
-impl From<CallError> for CsiError {
-    fn from(CallError { code, message }: CallError) -> Self {
+impl From<VolumeCallError> for CsiError {
+    fn from(VolumeCallError { code, message }: VolumeCallError) -> Self {
         match code {
             Code::Transient => Self::Transient(message),
             Code::Cancelled => Self::Cancelled,

@@ -14,7 +14,7 @@ use crate::job::MountOptions;
 use crate::model::{CsiCapability, CsiKind};
 use crate::plugin::Cancel;
 use crate::sys::thread::lock;
-use crate::wire::volume_calls::{CallError, CapacityRange, Code, RemoteVolume};
+use crate::wire::volume_calls::{CapacityRange, Code, RemoteVolume, VolumeCallError};
 
 /// One allocation's two paths, as the plugin sees them. A volume that is not staged has only one.
 struct Paths {
@@ -129,9 +129,9 @@ impl CsiCatalog {
         let node = self.plugins.get(&volume.plugin_id, CsiKind::Node)?;
         let (client, paths) = (node.client(cancel), self.paths(&node, &volume, alloc_id));
         let dir = VolumeDir::of(&self.root, &volume);
-        let undone = |result: Result<(), CallError>| match result {
+        let undone = |result: Result<(), VolumeCallError>| match result {
             // The specification forbids a repeat of these.
-            Err(CallError {
+            Err(VolumeCallError {
                 code: Code::NotFound | Code::InvalidArgument | Code::Unimplemented,
                 message,
             }) => {

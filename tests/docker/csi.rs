@@ -14,7 +14,7 @@ use crate::support::{DEADLINE, Disks, Sandbox, peers, wait_until};
 fn the_mounts_of_a_plugin_in_a_container_reach_another_container_and_none_is_left() {
     let (sandbox, image) = (Sandbox::new(), Image::new());
     let disks = Disks::install(&sandbox);
-    let config = json!({"allow_privileged": true, "volumes": {"enabled": true}});
+    let config = json!({"allow_caps": ["sys_admin"], "volumes": {"enabled": true}});
     let builder = Host::builder().data_dir(sandbox.data_dir()).allow_drivers(["docker"]);
     let builder = builder.keeper(env!("CARGO_BIN_EXE_hostler-keeper"));
     let host = builder.plugin_config("docker", &config).start().unwrap();
@@ -31,12 +31,13 @@ fn the_mounts_of_a_plugin_in_a_container_reach_another_container_and_none_is_lef
 
     let extra = json!({"dir": "/disks", "plugin": [1], "controller": [1, 2], "node": [1]});
     let config = format!(
-        "privileged = true\n command = \"/plugin\"\n args = [\"-type=csi\", {:?}]\n volumes = [\"{}:/plugin\", \"{}:/disks\"]",
+        "cap_add = [\"sys_admin\"]\n security_opt = [\"apparmor=unconfined\"]\n command = \"/plugin\"\n args = [\"-type=csi\", {:?}]\n volumes = [\"{}:/plugin\", \"{}:/disks\"]",
         format!("-extra={extra}"),
         peers::go_fixture().display(),
         sandbox.path("disks").display(),
     );
-    let plugin = run("", "csi_plugin {\n id = \"disks\"\n type = \"monolith\"\n }", &config);
+    let start = || run("", "csi_plugin {\n id = \"disks\"\n type = \"monolith\"\n }", &config);
+    let first = start();
     wait_until("the volume", || {
         host.csi_volumes().create(&CsiVolumeSpec::new("db", "disks")).is_ok()
     });
@@ -44,8 +45,14 @@ fn the_mounts_of_a_plugin_in_a_container_reach_another_container_and_none_is_lef
     let user = run(
         "volume \"data\" {\n type = \"csi\"\n source = \"db\"\n access_mode = \"single-node-writer\"\n attachment_mode = \"file-system\"\n }",
         "volume_mount {\n volume = \"data\"\n destination = \"/data\"\n }",
-        "command = \"/bin/sh\"\n args = [\"-c\", \"echo hello > /data/file\"]",
+        "command = \"/bin/sh\"\n args = [\"-c\", \"echo hello > /data/file; until [ -e /data/go ]; do sleep 0.1; done\"]",
     );
+    // Another container of the plugin unmounts what the first has mounted.
+    wait_until("the task's file", || disks.dir("db").join("file").exists());
+    first.kill().unwrap();
+    first.wait_within(DEADLINE).unwrap();
+    let plugin = start();
+    fs::write(disks.dir("db").join("go"), "").unwrap();
     let ended = user.wait_within(DEADLINE).unwrap_or_else(|| panic!("{:#?}", user.info()));
     assert_eq!(ended.tasks[0].phase, Phase::Complete, "{ended:#?}");
     assert_eq!(fs::read_to_string(disks.dir("db").join("file")).unwrap(), "hello\n");

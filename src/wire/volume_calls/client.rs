@@ -37,7 +37,7 @@ pub(crate) enum Code {
 
 /// Its message has the call, the code and the plugin's text, and no secret.
 #[derive(Debug)]
-pub(crate) struct CallError {
+pub(crate) struct VolumeCallError {
     pub(crate) code: Code,
     pub(crate) message: String,
 }
@@ -55,7 +55,7 @@ impl VolumeClient<'_> {
         path: &'static str,
         request: &impl Message,
         volume: &RemoteVolume,
-    ) -> Result<Reply, CallError> {
+    ) -> Result<Reply, VolumeCallError> {
         let start =
             || self.connection.call_within(Some(self.timeout), path, request, |it| Ok(it.to_vec()));
         let bytes = self.repeat(&|| start().wait_unless(self.cancel));
@@ -92,7 +92,7 @@ fn code_of(error: &PluginError) -> Code {
     }
 }
 
-pub(super) fn explain(path: &str, error: &PluginError, volume: &RemoteVolume) -> CallError {
+pub(super) fn explain(path: &str, error: &PluginError, volume: &RemoteVolume) -> VolumeCallError {
     let mut hidden = volume.hidden();
     hidden.retain(|value| value.len() >= SHORTEST_SECRET);
     // One value may be a part of another.
@@ -103,5 +103,5 @@ pub(super) fn explain(path: &str, error: &PluginError, volume: &RemoteVolume) ->
     let call = path.rsplit('/').next().unwrap_or(path);
     let name = error.status().and_then(|code| CODE_NAMES.split(' ').nth(code.try_into().ok()?));
     let name = name.map_or(String::new(), |name| format!(" ({name})"));
-    CallError { code: code_of(error), message: format!("{call}{name}: {text}") }
+    VolumeCallError { code: code_of(error), message: format!("{call}{name}: {text}") }
 }

@@ -1,6 +1,6 @@
 //! The calls of a controller service.
 
-use super::client::{CallError, Code, VolumeClient, explain};
+use super::client::{Code, VolumeCallError, VolumeClient, explain};
 use super::data::{
     Capability, CapacityRange, Map, NewVolume, Page, RemoteVolume, Snapshot, VolumeReport, hashed,
 };
@@ -20,7 +20,7 @@ impl VolumeClient<'_> {
         &self,
         volume: &RemoteVolume,
         new: &NewVolume,
-    ) -> Result<VolumeReport, CallError> {
+    ) -> Result<VolumeReport, VolumeCallError> {
         let mut request = pb::CreateVolumeRequest {
             name: new.name.clone(),
             capacity_range: new.capacity.message(),
@@ -50,22 +50,22 @@ impl VolumeClient<'_> {
     }
 
     /// A volume that does not exist counts as deleted.
-    pub(crate) fn delete(&self, volume: &RemoteVolume) -> Result<(), CallError> {
+    pub(crate) fn delete(&self, volume: &RemoteVolume) -> Result<(), VolumeCallError> {
         self.delete_by(DELETE, volume)
     }
 
     /// The same, for the snapshot whose id `snapshot` has.
-    pub(crate) fn delete_snapshot(&self, snapshot: &RemoteVolume) -> Result<(), CallError> {
+    pub(crate) fn delete_snapshot(&self, snapshot: &RemoteVolume) -> Result<(), VolumeCallError> {
         self.delete_by(DELETE_SNAPSHOT, snapshot)
     }
 
-    fn delete_by(&self, path: &'static str, it: &RemoteVolume) -> Result<(), CallError> {
+    fn delete_by(&self, path: &'static str, it: &RemoteVolume) -> Result<(), VolumeCallError> {
         let (id, secrets) = (it.id.clone(), hashed(&it.secrets));
         unless_gone(self.call(path, &pb::DeleteRequest { id, secrets, ..Default::default() }, it))
     }
 
     /// Fails if the plugin says that the volume lacks a capability. It may also say nothing.
-    pub(crate) fn validate(&self, volume: &RemoteVolume) -> Result<(), CallError> {
+    pub(crate) fn validate(&self, volume: &RemoteVolume) -> Result<(), VolumeCallError> {
         let request = pb::ValidateVolumeCapabilitiesRequest {
             volume_id: volume.id.clone(),
             volume_context: hashed(&volume.context),
@@ -103,7 +103,7 @@ impl VolumeClient<'_> {
         volume: &RemoteVolume,
         node_id: &str,
         readonly: bool,
-    ) -> Result<Map, CallError> {
+    ) -> Result<Map, VolumeCallError> {
         let request = pb::ControllerPublishVolumeRequest {
             volume_id: volume.id.clone(),
             node_id: node_id.into(),
@@ -118,7 +118,11 @@ impl VolumeClient<'_> {
     }
 
     /// A volume or a node that does not exist counts as detached.
-    pub(crate) fn detach(&self, volume: &RemoteVolume, node_id: &str) -> Result<(), CallError> {
+    pub(crate) fn detach(
+        &self,
+        volume: &RemoteVolume,
+        node_id: &str,
+    ) -> Result<(), VolumeCallError> {
         let request = pb::ControllerUnpublishVolumeRequest {
             volume_id: volume.id.clone(),
             node_id: node_id.into(),
@@ -133,7 +137,7 @@ impl VolumeClient<'_> {
         &self,
         volume: &RemoteVolume,
         capacity: CapacityRange,
-    ) -> Result<(i64, bool), CallError> {
+    ) -> Result<(i64, bool), VolumeCallError> {
         let request = pb::ControllerExpandVolumeRequest {
             volume_id: volume.id.clone(),
             capacity_range: capacity.message(),
@@ -145,7 +149,11 @@ impl VolumeClient<'_> {
         Ok((reply.capacity_bytes, reply.node_expansion_required))
     }
 
-    pub(crate) fn list(&self, most: i32, token: &str) -> Result<Page<VolumeReport>, CallError> {
+    pub(crate) fn list(
+        &self,
+        most: i32,
+        token: &str,
+    ) -> Result<Page<VolumeReport>, VolumeCallError> {
         let none = RemoteVolume::default();
         let reply: pb::ListVolumesResponse =
             self.call(LIST, &list_request(most, token, &none), &none)?;
@@ -162,7 +170,7 @@ impl VolumeClient<'_> {
         &self,
         volume: &RemoteVolume,
         name: &str,
-    ) -> Result<Snapshot, CallError> {
+    ) -> Result<Snapshot, VolumeCallError> {
         let request = pb::CreateSnapshotRequest {
             source_volume_id: volume.id.clone(),
             name: name.into(),
@@ -184,7 +192,7 @@ impl VolumeClient<'_> {
         most: i32,
         token: &str,
         with: &RemoteVolume,
-    ) -> Result<Page<Snapshot>, CallError> {
+    ) -> Result<Page<Snapshot>, VolumeCallError> {
         let reply: pb::ListSnapshotsResponse =
             self.call(LIST_SNAPSHOTS, &list_request(most, token, with), with)?;
         Ok((reply.entries.into_iter().map(snapshot).collect(), reply.next_token))
@@ -192,11 +200,11 @@ impl VolumeClient<'_> {
 }
 
 /// The error for a reply that is not the one that was needed.
-fn refusal(path: &str, why: &str, volume: &RemoteVolume) -> CallError {
+fn refusal(path: &str, why: &str, volume: &RemoteVolume) -> VolumeCallError {
     explain(path, &PluginError::other(why), volume)
 }
 
-fn unless_gone(reply: Result<pb::Empty, CallError>) -> Result<(), CallError> {
+fn unless_gone(reply: Result<pb::Empty, VolumeCallError>) -> Result<(), VolumeCallError> {
     match reply {
         Err(error) if error.code != Code::NotFound => Err(error),
         _ => Ok(()),

@@ -5,7 +5,7 @@ mod controller;
 mod data;
 mod node;
 
-pub(crate) use client::{CallError, Code, VolumeClient};
+pub(crate) use client::{Code, VolumeCallError, VolumeClient};
 pub(crate) use data::{
     Capability, CapacityRange, Map, NewVolume, RemoteVolume, Snapshot, VolumeReport,
 };

@@ -1,6 +1,6 @@
 //! The calls of a node service. Each path is as the plugin sees it, and an empty one is none.
 
-use super::client::{CallError, VolumeClient};
+use super::client::{VolumeCallError, VolumeClient};
 use super::data::{CapacityRange, RemoteVolume, hashed};
 use crate::wire::codec::methods;
 use crate::wire::proto::csi_volumes as pb;
@@ -10,7 +10,11 @@ methods!("csi.v1.Node":
     UNPUBLISH = "NodeUnpublishVolume", EXPAND = "NodeExpandVolume");
 
 impl VolumeClient<'_> {
-    pub(crate) fn stage(&self, volume: &RemoteVolume, staging: &str) -> Result<(), CallError> {
+    pub(crate) fn stage(
+        &self,
+        volume: &RemoteVolume,
+        staging: &str,
+    ) -> Result<(), VolumeCallError> {
         let request = pb::NodeStageVolumeRequest {
             volume_id: volume.id.clone(),
             publish_context: hashed(&volume.publish_context),
@@ -29,7 +33,7 @@ impl VolumeClient<'_> {
         staging: &str,
         target: &str,
         readonly: bool,
-    ) -> Result<(), CallError> {
+    ) -> Result<(), VolumeCallError> {
         let request = pb::NodePublishVolumeRequest {
             volume_id: volume.id.clone(),
             publish_context: hashed(&volume.publish_context),
@@ -44,15 +48,15 @@ impl VolumeClient<'_> {
         self.call::<pb::Empty>(PUBLISH, &request, volume).map(drop)
     }
 
-    pub(crate) fn unpublish(&self, id: &str, target: &str) -> Result<(), CallError> {
+    pub(crate) fn unpublish(&self, id: &str, target: &str) -> Result<(), VolumeCallError> {
         self.undo(UNPUBLISH, id, target)
     }
 
-    pub(crate) fn unstage(&self, id: &str, staging: &str) -> Result<(), CallError> {
+    pub(crate) fn unstage(&self, id: &str, staging: &str) -> Result<(), VolumeCallError> {
         self.undo(UNSTAGE, id, staging)
     }
 
-    fn undo(&self, call: &'static str, id: &str, path: &str) -> Result<(), CallError> {
+    fn undo(&self, call: &'static str, id: &str, path: &str) -> Result<(), VolumeCallError> {
         let request =
             pb::NodeUndoRequest { volume_id: id.into(), path: path.into(), ..Default::default() };
         self.call::<pb::Empty>(call, &request, &RemoteVolume::default()).map(drop)
@@ -65,7 +69,7 @@ impl VolumeClient<'_> {
         staging: &str,
         target: &str,
         capacity: CapacityRange,
-    ) -> Result<i64, CallError> {
+    ) -> Result<i64, VolumeCallError> {
         let request = pb::NodeExpandVolumeRequest {
             volume_id: volume.id.clone(),
             volume_path: target.into(),
