@@ -27,10 +27,6 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn is_wanted(&self) -> bool {
-        self.client
-    }
-
     /// The host's builder, which joins the cluster if that is wanted.
     pub fn builder(&self, settings: &Settings) -> HostBuilder {
         let builder = settings.builder.clone();

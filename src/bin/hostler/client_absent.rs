@@ -9,6 +9,7 @@ use crate::common::Settings;
 #[derive(Clone, clap::Args)]
 pub struct Client {
     #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "", value_parser = refuse)]
+    #[allow(dead_code, reason = "its parser refuses it")]
     client: Option<bool>,
 }
 
@@ -17,10 +18,6 @@ fn refuse(_: &str) -> Result<bool, &'static str> {
 }
 
 impl Client {
-    pub fn is_wanted(&self) -> bool {
-        self.client.is_some()
-    }
-
     pub fn builder(&self, settings: &Settings) -> HostBuilder {
         settings.builder.clone()
     }

@@ -306,8 +306,10 @@ impl Life {
         let id = cluster.allocation_in("both", "running");
         let alloc = cluster.get(&format!("/v1/allocation/{id}"));
         let given = &alloc["AllocatedResources"]["Tasks"]["work"]["Devices"][0]["DeviceIDs"];
-        let own = process::run(&mut self.node.command(&["alloc", "status", "--json", &id]));
-        assert_contains(own, &[&given[0].to_string(), &given[1].to_string()]);
+        let tasks = process::run(&mut self.node.command(&["task", "list", "--json"]));
+        let tasks: Vec<Value> = serde_json::from_str(&tasks).unwrap();
+        let task = tasks.iter().find(|task| task["AllocID"] == id).unwrap();
+        assert_eq!(&task["Devices"]["nomad/file/mock"], given);
     }
 
     /// It needs no introduction token again.
