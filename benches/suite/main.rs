@@ -2,12 +2,16 @@
 
 #[path = "../reports/mod.rs"]
 mod reports;
+#[allow(dead_code)] // The suite `cluster` uses the rest.
+#[path = "../../tests/cluster/servers.rs"]
+mod servers;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
 mod bare;
 mod builds;
 mod chart;
+mod cluster;
 mod flood;
 mod footprint;
 mod growth;

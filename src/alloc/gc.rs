@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use super::hooks::{dirs, sticky_source_of};
 use super::record::{AllocRecord, Origin, StoredTask};
@@ -10,6 +11,8 @@ use super::view::AllocView;
 
 /// How many finished allocations are kept by default, besides those that are always kept.
 const FINISHED_KEPT: usize = 50;
+/// How long a cluster's allocation is kept after its end, if its data migrates.
+const MIGRATION_TIME: Duration = Duration::from_secs(600);
 
 /// Of `finished`, which is in the order of finishing, those that are too many.
 ///
@@ -23,7 +26,9 @@ pub(super) fn surplus(
     let limit = shared.host.client.gc_max_allocs.unwrap_or(FINISHED_KEPT);
     let oldest = &finished[..finished.len().saturating_sub(limit)];
     let is_free = |alloc: &&Arc<AllocView>| {
-        !pinned.contains(&alloc.id) && Arc::strong_count(&alloc.lease) == 1
+        !pinned.contains(&alloc.id)
+            && Arc::strong_count(&alloc.lease) == 1
+            && !may_migrate(&alloc.record())
     };
     let mut surplus: Vec<_> = oldest.iter().filter(is_free).cloned().collect();
     if !surplus.is_empty() {
@@ -43,6 +48,14 @@ pub(super) fn surplus(
         surplus.retain(|alloc| !kept.contains(&alloc.id));
     }
     surplus
+}
+
+/// Whether another node may yet fetch its data. A drain can end more allocations than are kept.
+fn may_migrate(record: &AllocRecord) -> bool {
+    let is_recent = |time: SystemTime| time.elapsed().unwrap_or_default() < MIGRATION_TIME;
+    record.spec.cluster.is_some()
+        && record.spec.group.ephemeral_disk.migrate
+        && record.finished_at.is_some_and(is_recent)
 }
 
 /// Each job's latest failure. Anyone may make up ids for one-off runs, so only `most_undeclared` of

@@ -65,7 +65,8 @@ fn steps(dir: &Path) -> [String; 2] {
 fn data_migrates_to_and_from_a_real_client() {
     for version in versions() {
         let cluster = Cluster::builder(version).tls().start();
-        let (theirs, ours) = (cluster.real_client(""), cluster.hostler(""));
+        let (theirs, ours) =
+            (cluster.real_client(""), cluster.hostler("client {\n gc_max_allocs = 1\n }"));
         let (first, dir) = move_to(&cluster, &ours, 1);
         let (local, deep) = (dir.join("work/local"), format!("{0}/{0}", "long".repeat(40)));
         let big = Vec::from_iter((0..3_000_000u32).map(|number| (number % 251) as u8));
@@ -100,6 +101,7 @@ fn data_migrates_to_and_from_a_real_client() {
 
         // Nomad's client gives up at a socket, and says so in the middle of its archive.
         let (failing, dir) = move_to(&cluster, &theirs, 4);
+        assert!(local.exists(), "gc_max_allocs leaves what another node may yet fetch");
         drop(UnixListener::bind(dir.join("work/local/s")).unwrap());
         let (last, dir) = move_to(&cluster, &ours, 5);
         assert_eq!(steps(&dir), ["5\n"; 2], "a part of the data is worse than none");

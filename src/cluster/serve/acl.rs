@@ -165,8 +165,8 @@ impl Lookup<'_> {
     fn resolve(&self) -> Result<(String, Option<AclRules>), CallError> {
         // An agent file that lacks `acl` must not turn the checks off where the servers have ACLs.
         if !self.member.settings.file.acl_enabled
-            && let Err(error) = self.ask::<Ignored>("ACL.GetPolicies", json!({}))
-            && error.mentions("ACL support disabled")
+            && let Err(RpcError::Refused(why)) = self.ask::<Ignored>("ACL.GetPolicies", json!({}))
+            && why.trim_start_matches("RPC Error:: 400,") == "ACL support disabled"
         {
             return Ok(("a user".into(), None));
         }
