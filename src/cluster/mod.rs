@@ -23,7 +23,7 @@ mod retry;
 mod serve;
 mod session;
 mod settings;
-mod volumes;
+mod storage;
 
 pub use handle::{ClusterError, ClusterNode};
 pub use settings::{Cluster, Drain};

@@ -58,18 +58,23 @@ fn the_nomad_command_manages_the_volumes_of_a_node() {
 
 #[test]
 #[ignore = "scripts/release-check runs it, since it waits for the election of a restarted server"]
-fn a_volume_is_unmounted_while_no_server_can_be_reached() {
+fn every_volume_is_unmounted_while_no_server_can_be_reached() {
     let cluster = Cluster::builder(NomadVersion::New).start();
     let disks = Disks::install(cluster.files());
-    let _node = cluster.hostler(&disks.block());
+    let node = cluster.hostler(&disks.block());
     wait_for_plugin(&cluster);
-    submit(&cluster, "create", &Disks::volume_file("db", "")).ok();
-    let batch = job("db", WRITER).replace(IDLE, "until [ -e /data/go ]; do sleep 0.05; done");
+    for id in ["db", "logs"] {
+        submit(&cluster, "create", &Disks::volume_file(id, "")).ok();
+    }
+    let both = format!("{WRITER}\n }}\n volume \"logs\" {{\n {}", WRITER.replace("db", "logs"));
+    let batch = job("db", &both).replace(IDLE, "until [ -e /data/go ]; do sleep 0.05; done");
     cluster.run_job(&batch.replacen("group", "type = \"batch\"\n group", 1));
     cluster.allocation_in("db", "running");
     cluster.kill_server(0);
+    // A node that has had no heartbeat yet waits for one before it releases a claim.
+    node.launch();
     fs::write(disks.dir("db").join("go"), "").unwrap();
-    disks.plugin.wait_for_call("NodeUnstageVolume", 1);
+    disks.plugin.wait_for_call("NodeUnstageVolume", 2);
     assert_eq!(disks.state()["disks"]["vol-db"]["attached"], true);
     cluster.start_server(0);
     cluster.allocation_in("db", "complete");

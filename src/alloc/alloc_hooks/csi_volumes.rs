@@ -69,18 +69,24 @@ impl AllocHook for CsiVolumes {
         let claims = step.shared.backend(&alloc).csi_claims();
         // No plugin returns to a host that has ended.
         let timeout = step.shared.has_ended().then_some(Duration::ZERO);
-        let mut result = Ok(());
-        for (_, request) in requests(&alloc).iter().rev() {
-            let undo = || {
-                csi.unpublish(&request.name, &alloc.id, step.cancel)?;
-                claims.release(request, step.cancel)
-            };
+        let undo = |request: &ClaimRequest, call: &dyn Fn() -> Result<(), CsiError>| {
             let on_wait = |why: &str| {
                 let text = format!("it waits to release volume {:?}: {why}", request.name.id);
                 step.alloc.add_warning(0, &text);
             };
-            let undone = csi.plugins.wait_for(timeout, step.cancel, &on_wait, &undo);
-            result = result.and(undone.map_err(|error| explain(request, error)));
+            let undone = csi.plugins.wait_for(timeout, step.cancel, &on_wait, call);
+            undone.map_err(|error| explain(request, error))
+        };
+        // All are unmounted first, since a release may wait for servers that cannot be reached.
+        let mut unmounted = Vec::new();
+        for (_, request) in requests(&alloc).into_iter().rev() {
+            let result = undo(&request, &|| csi.unpublish(&request.name, &alloc.id, step.cancel));
+            unmounted.push(result.map(|()| request));
+        }
+        let mut result = Ok(());
+        for request in unmounted {
+            let released = request.and_then(|it| undo(&it, &|| claims.release(&it, step.cancel)));
+            result = result.and(released);
         }
         result
     }

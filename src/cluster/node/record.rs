@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::alloc::{Held, Shared, node_properties, reservable_cores};
 use crate::cluster::member::Member;
-use crate::cluster::volumes::host_volumes;
+use crate::cluster::storage::host_volumes;
 use crate::model::{Attribute, ClientSettings, Core, CsiInfo, DeviceGroup, IdSet, Node, TlsConfig};
 use crate::rpc::{Bytes, GoTime};
 use crate::sys::machine;

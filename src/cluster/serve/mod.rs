@@ -44,7 +44,7 @@ pub(super) fn calls(member: &Arc<Member>) -> Calls {
     table.add_stream("Allocations.Exec", exec::run);
     table.add_stream("FileSystem.Logs", logs::stream);
     table.add_stream("FileSystem.Stream", files::stream);
-    super::volumes::add_calls(&mut table.calls, member);
+    super::storage::add_calls(&mut table.calls, member);
     table.calls
 }
 
