@@ -364,7 +364,7 @@ fn secret(secret: &Secret) -> Value {
         SecretProvider::Nomad => {
             ("nomad", secret.namespace.as_ref().map(|namespace| json!({"namespace": namespace})))
         }
-        SecretProvider::VaultKv1 => ("vault", Some(json!({"engine": "kv_v1"}))),
+        SecretProvider::VaultKv1 => ("vault", None),
         SecretProvider::VaultKv2 => ("vault", Some(json!({"engine": "kv_v2"}))),
     };
     json!({"Name": secret.name, "Provider": provider, "Path": secret.path, "Config": config})

@@ -31,9 +31,9 @@ pub enum SecretProvider {
     /// In a variable.
     #[default]
     Nomad,
-    /// In Vault, with `engine = "kv_v1"`. Its keys are those of the answer's `data`.
+    /// In Vault, with `engine = "kv_v1"` or with none. Its keys are those of the answer's `data`.
     VaultKv1,
-    /// In Vault, with `engine = "kv_v2"`, the default. Its keys are those of `data.data`.
+    /// In Vault, with `engine = "kv_v2"`. Its keys are those of `data.data`.
     VaultKv2,
 }
 

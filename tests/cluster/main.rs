@@ -15,4 +15,5 @@ mod rights;
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+mod vault;
 mod volumes;

@@ -15,6 +15,7 @@ const BLOCKS: &str = r#"
     secret "app" {
       provider = "vault"
       path     = "secret/data/app"
+      config { engine = "kv_v2" }
     }
     env {
       FROM_BLOCK = "${secret.app.password}"

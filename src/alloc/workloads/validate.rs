@@ -14,10 +14,18 @@ pub(in crate::alloc) fn check_node(shared: &Shared, job: &Job) -> Result<(), Tas
 }
 
 fn check_group(shared: &Shared, group: &Group) -> Result<(), String> {
+    let blocks = || group.tasks.iter().flat_map(|task| &task.consul).chain(&group.consul);
+    let of_services = group.all_services().flat_map(|service| &service.cluster);
+    let mut clusters = blocks().map(|block| &block.cluster).chain(of_services);
+    if let Some(name) = clusters.find(|name| *name != "default") {
+        return Err(format!(
+            "only the Consul \"default\" is supported: remove the cluster {name:?}"
+        ));
+    }
     let Some(consul) = &shared.host.consul else {
         return group.tasks.iter().try_for_each(check_templates);
     };
-    for block in group.tasks.iter().flat_map(|task| &task.consul).chain(&group.consul) {
+    for block in blocks() {
         consul.check_namespace(block.namespace.as_deref())?;
         let Some(wanted) = &block.partition else { continue };
         let node = env::properties(shared, &shared.node());

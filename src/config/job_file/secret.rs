@@ -6,8 +6,11 @@ use crate::config::cursor::Parsed;
 use crate::config::section::Section;
 use crate::job::{Secret, SecretProvider, check};
 
-const ENGINES: &[(&str, SecretProvider)] =
-    &[("kv_v1", SecretProvider::VaultKv1), ("kv_v2", SecretProvider::VaultKv2)];
+const ENGINES: &[(&str, SecretProvider)] = &[
+    ("kv", SecretProvider::VaultKv1),
+    ("kv_v1", SecretProvider::VaultKv1),
+    ("kv_v2", SecretProvider::VaultKv2),
+];
 
 /// The secrets of `parent`, and then those that it inherits.
 pub(super) fn all(parent: Section<'_>, inherited: &[Secret]) -> Parsed<Vec<Secret>> {
@@ -35,7 +38,8 @@ fn secret(name: &str, block: Section<'_>) -> Parsed<Secret> {
     if provider == "vault" {
         let config = single(block, "config", &keys::VAULT_SECRET_CONFIG)?;
         let engine = config.map(|config| choice(config, "engine", ENGINES)).transpose()?;
-        secret.provider = engine.flatten().unwrap_or(SecretProvider::VaultKv2);
+        // This is the default of Nomad 1.11.3, though its manual says `kv_v2`.
+        secret.provider = engine.flatten().unwrap_or(SecretProvider::VaultKv1);
     } else if let Some(config) = single(block, "config", &keys::SECRET_CONFIG)? {
         secret.namespace = config.text("namespace")?;
     }

@@ -122,11 +122,11 @@ job "shop" {
       secret "db" {
         provider = "vault"
         path     = "secret/data/db"
+        config { engine = "kv_v2" }
       }
       secret "old" {
         provider = "vault"
         path     = "kv/old"
-        config { engine = "kv_v1" }
       }
       volume_mount {
         volume      = "data"

@@ -82,13 +82,14 @@ fn tasks_run_on_and_new_ones_wait_while_vault_is_sealed_slow_or_down() {
     let (rig, _) = rig(&vault, "1h", "");
     let agent = rig.agent();
     let submit = |name: &str| {
-        rig.detach(&group(&task(name, "raw_exec", SHOW_TOKEN, APP)).replace("test", name));
+        rig.write("job.hcl", group(&task(name, "raw_exec", SHOW_TOKEN, APP)).replace("test", name));
+        rig.hostler(&["job", "run", "-detach", "job.hcl"]).ok();
     };
     let says = |name: &str, words: &str| {
         wait_until(words, || rig.hostler(&["job", "status", "-json", name]).ok().contains(words));
     };
     rig.detach(&leased_job());
-    submit("stopped");
+    rig.detach(&group(&task("stopped", "raw_exec", SHOW_TOKEN, APP)).replace("test", "stopped"));
     let first = rig.logged("work", "token ");
     let stopped = tokens_in(&rig.logged("stopped", "token ")).remove(0);
 
@@ -96,13 +97,14 @@ fn tasks_run_on_and_new_ones_wait_while_vault_is_sealed_slow_or_down() {
     submit("sealed");
     says("sealed", "it waits for a Vault token: Vault has answered 503: Vault is sealed");
     rig.hostler(&["job", "stop", "stopped"]).ok();
-    rig.task_in("stopped", "dead");
+    rig.task_in("stopped", "stopped");
     agent.end(Signal::KILL);
     let _agent = rig.agent();
     // A restart needs nothing new from Vault.
-    rig.hostler(&["task", "restart", "work"]).ok();
+    rig.hostler(&["job", "restart", "test"]).ok();
     assert_eq!(rig.logged("work", &first.repeat(2)), first.repeat(2));
     vault.unseal();
+    rig.task_in("sealed", "running");
     rig.logged("sealed", "token hvs.");
     wait_until("the revocation", || vault.look_up(&stopped).is_none());
 
@@ -110,7 +112,7 @@ fn tasks_run_on_and_new_ones_wait_while_vault_is_sealed_slow_or_down() {
     submit("slow");
     says("slow", "Vault has not answered yet");
     rig.hostler(&["job", "stop", "slow"]).ok();
-    rig.task_in("slow", "dead");
+    rig.task_in("slow", "stopped");
 
     drop(vault);
     submit("down");

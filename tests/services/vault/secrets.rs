@@ -65,11 +65,11 @@ fn templates_and_secret_blocks_read_what_consul_template_reads() {
     let blocks = r#"secret "db" {
             provider = "vault"
             path = "secret/app"
+            config { engine = "kv_v2" }
         }
         secret "old" {
             provider = "vault"
             path = "kv1/app"
-            config { engine = "kv_v1" }
         }
         env { GOT = "${secret.db.password} ${secret.db.port} ${secret.old.number}" }
     "#;

@@ -34,6 +34,8 @@ fn a_task_gets_a_limited_child_of_the_agents_token_until_it_ends() {
         host.tasks().validate(&job).unwrap();
         assert_contains(host.tasks().run(&job).err().unwrap(), &[words]);
     }
+    let other = rig.load(&job("raw_exec", "true", "consul { cluster = \"other\" }"));
+    assert_contains(host.tasks().run(&other).err().unwrap(), &["remove the cluster"]);
     for (role, words) in [("wide", "all the agent's policies"), ("wrong", "unknown role wrong")] {
         let task = start(&rig, &host, "true", &format!("vault {{ role = {role:?} }}"));
         assert_contains(failure(&task), &[words]);
