@@ -61,7 +61,7 @@ job "parity" {
           type     = "http"
           path     = "/429"
           method   = "POST"
-          interval = "1m30s"
+          interval = "1s"
           timeout  = "30s"
         }
         check {

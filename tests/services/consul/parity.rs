@@ -50,23 +50,26 @@ fn lines(seen: &Seen, consul: &Consul<'_>) -> Vec<String> {
     all
 }
 
-fn is_settled(seen: &Seen, consul: &Consul<'_>) -> bool {
+/// Each query of the template follows its own changes, so each has a sign of its last answer.
+const LAST_ANSWERS: [&str; 9] = [
+    "no-port=[] number=[] parity-main=[a b front main-0] work-api=",
+    "parity-main 127",
+    "\nSERVED 0 []",
+    "a:1 b:1",
+    "bare=[] consul=[] page=[] site=",
+    "critical [",
+    "0 passing 2 127",
+    "00007__no_none_ SERVED",
+    "bare:0 consul:8300 page:SERVED site:",
+];
+
+fn is_settled(seen: &Seen, consul: &Consul<'_>, served: &str) -> bool {
     let checks = consul.get("/v1/agent/checks");
     let has = |status: &str| checks.as_object().unwrap().values().any(|it| it["Status"] == status);
     (seen.services.len(), seen.checks.len(), consul.services().len()) == (4, 4, 3)
         && seen.checks.iter().all(|check| check["Status"] != "pending")
         && ["passing", "warning", "critical"].into_iter().all(has)
-        && [
-            "number=",
-            "work-api=",
-            "no-port=",
-            "bare=",
-            "0 passing 2 127",
-            "critical [",
-            "site:21002",
-        ]
-        .iter()
-        .all(|part| seen.rendered.contains(part))
+        && LAST_ANSWERS.iter().all(|part| seen.rendered.contains(&part.replace("SERVED", served)))
 }
 
 fn by_group(allocs: &Value) -> BTreeMap<String, String> {
@@ -115,7 +118,7 @@ fn the_catalogs_the_checks_and_the_templates_are_nomads() {
             rendered: fs::read_to_string(file).ok()?,
             allocs,
         };
-        is_settled(&seen, &consul).then_some(seen)
+        is_settled(&seen, &consul, &web.port.to_string()).then_some(seen)
     });
     let (expected, attributes) = (lines(&nomads, &consul), client.node()["Attributes"].clone());
     client.kill();
