@@ -31,6 +31,10 @@ client {
   network_interface = "lo"
   cpu_total_compute = 4000
 
+  # Tests read the logs of finished allocations, however full the machine's disk is.
+  gc_disk_usage_threshold  = 100
+  gc_inode_usage_threshold = 100
+
   options = {
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
   }
