@@ -126,7 +126,7 @@ fn archive(steps: &str) -> Vec<u8> {
 
 #[test]
 fn a_transfer_that_is_cut_off_at_either_end_begins_again() {
-    let cluster = Cluster::builder(NomadVersion::New).start();
+    let cluster = Cluster::builder(NomadVersion::New).acl().start();
     // The first node advertises a stand-in for its listener.
     let stand_in = cluster.namespace().listen();
     stand_in.set_nonblocking(true).unwrap();

@@ -145,6 +145,7 @@ impl Cluster {
     }
 
     /// A node that has not been launched. It has `raw_exec` and `exec`, and knows every server.
+    /// A full disk does not make it collect allocations.
     pub fn node(&self, kind: Kind, hcl: &str) -> Agent {
         let servers = Vec::from_iter(self.servers.iter().map(Agent::rpc_address));
         self.node_of(kind, &servers, hcl)
@@ -154,6 +155,7 @@ impl Cluster {
     pub fn node_of(&self, kind: Kind, servers: &[String], hcl: &str) -> Agent {
         let own = format!(
             "client {{\n enabled = true\n servers = {servers:?}\n \
+             gc_disk_usage_threshold = 100\n gc_inode_usage_threshold = 100\n \
              options = {{\n \"driver.denylist\" = \"docker,java,qemu,rkt\"\n }}\n }}\n\
              plugin \"raw_exec\" {{\n config {{\n enabled = true\n }}\n }}"
         );
