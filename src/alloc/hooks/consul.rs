@@ -8,6 +8,8 @@ use super::{HookOutput, Start, TaskHook, check_cancel};
 use crate::alloc::backend::{ReadError, Workload};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
+use crate::alloc::task_runner::handle;
+use crate::alloc::task_runner::interpolate::Map;
 use crate::consul::Login;
 use crate::plugin::PluginError;
 use crate::sys::beneath::Access;
@@ -15,8 +17,17 @@ use crate::watch::retry_pause;
 
 /// The name that Nomad's servers give the identity.
 const IDENTITY: &str = "consul_default";
+const VARIABLES: [&str; 2] = ["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"];
 
 pub(super) struct ConsulToken;
+
+/// The variables that this hook has given to a run which an earlier host started.
+pub(super) fn recovered_environment(scope: &TaskScope) -> Map {
+    let has_identity = scope.snapshot().spec().identities.iter().any(|it| it.name == IDENTITY);
+    let mut stored = handle::unpack(scope).0.config.env;
+    stored.retain(|name, _| has_identity && VARIABLES.contains(&name.as_str()));
+    stored
+}
 
 impl TaskHook for ConsulToken {
     fn set_up(&mut self, start: &Start<'_>) -> Result<HookOutput, PluginError> {
@@ -57,7 +68,7 @@ impl TaskHook for ConsulToken {
         let file = start.env()?.paths.destination(Path::new("secrets/consul_token"));
         let file = file.ok_or_else(|| PluginError::other("the task has no secrets directory"))?;
         file.open_root()?.write(&file.inside, token.as_bytes(), Access::mode(0o644))?;
-        for name in ["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"] {
+        for name in VARIABLES {
             output.variables.defaults.insert(name.into(), token.clone());
         }
         Ok(output)

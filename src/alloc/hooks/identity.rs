@@ -12,6 +12,8 @@ use crate::alloc::backend::{ReadError, SignedIdentity, Workload};
 use crate::alloc::record::Halt;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::snapshot::TaskSnapshot;
+use crate::alloc::task_runner::handle;
+use crate::alloc::task_runner::interpolate::Map;
 use crate::job::check::signal_name;
 use crate::job::{ChangeMode, Identity};
 use crate::model::FsIsolation;
@@ -125,7 +127,7 @@ fn renew(
             let path = identity.file.then(|| file(&task, identity, isolation)).transpose()?;
             // After a restart of the host, only the task has the token that it was given.
             let known = given.entry(identity.name.clone()).or_insert_with(|| {
-                let in_env = || stored_variable(scope, &variable(identity));
+                let in_env = || recovered_environment(scope).remove(&variable(identity));
                 SignedIdentity::of(path.as_ref().and_then(read).or_else(in_env).unwrap_or_default())
             });
             if let Some(left) = time_to_renewal(known) {
@@ -181,8 +183,11 @@ fn apply_change_mode(
     }
 }
 
-fn stored_variable(scope: &TaskScope, name: &str) -> Option<String> {
-    crate::alloc::task_runner::handle::unpack(scope).0.config.env.remove(name)
+/// The variables that this hook has given to a run which an earlier host started.
+pub(super) fn recovered_environment(scope: &TaskScope) -> Map {
+    let (task, mut stored) = (scope.snapshot(), handle::unpack(scope).0.config.env);
+    let names = visible(&task).filter(|identity| identity.env).map(variable);
+    names.filter_map(|name| stored.remove_entry(&name)).collect()
 }
 
 fn file(

@@ -164,6 +164,10 @@ impl Life {
             }}
             {}
             template {{
+              destination = "local/token"
+              data = "{{{{ env \"NOMAD_TOKEN\" }}}}"
+            }}
+            template {{
               destination = "local/rendered"
               change_mode = "noop"
               data = <<-END
@@ -327,6 +331,8 @@ impl Life {
             });
         }
         assert!(process::alive(pid) && pids_of(&self.journal, web) == [pid]);
+        let token = self.read(web, "local/token");
+        assert!(!token.is_empty() && self.read(web, "local/env").contains(&token), "{token:?}");
         // With its indexes, so it was never withdrawn.
         assert_eq!(self.cluster.get("/v1/service/web"), services);
         assert_eq!(self.json("node status -json")[0]["ID"], node_id);

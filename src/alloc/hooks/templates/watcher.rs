@@ -8,7 +8,7 @@ use super::ledger::Ledger;
 use super::renderer::{Rendered, Renderer};
 use crate::alloc::event::EventKind;
 use crate::alloc::hooks::task_env::TaskEnv;
-use crate::alloc::hooks::{csi, secrets, vault};
+use crate::alloc::hooks::{consul, csi, secrets, vault};
 use crate::alloc::scope::TaskScope;
 use crate::job::{ChangeMode, Template};
 use crate::model::ClientSettings;
@@ -61,6 +61,9 @@ fn recover(scope: &TaskScope, cancel: &Cancel) -> Option<Renderer> {
             .devices
             .extend(task.record.handle.iter().flat_map(|it| it.config.device_env.clone()));
         variables.defaults.extend(vault::recovered_environment(scope));
+        variables.defaults.extend(consul::recovered_environment(scope));
+        #[cfg(feature = "cluster")]
+        variables.rendered.extend(crate::alloc::hooks::identity::recovered_environment(scope));
         variables.secrets = secrets::read(scope, cancel)?;
         Renderer::new(scope, TaskEnv::new(scope, isolation, &variables)?, Ledger::load(scope))
     };
