@@ -1,4 +1,5 @@
-//! The thread that sends heartbeats. It makes no other call, so that none can delay one.
+//! The thread that sends heartbeats. So that nothing delays one, its only other call is to Consul,
+//! when no server can be reached.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
