@@ -236,7 +236,7 @@ fn callable() -> Vec<(&'static str, &'static function::Function)> {
 
 #[test]
 fn each_function_has_one_row_and_is_in_the_manual() {
-    let manual = include_str!("../../docs/template-functions.md");
+    let manual = include_str!("../../docs/jobs.md");
     let words = BTreeSet::from_iter(manual.split(|it: char| !it.is_alphanumeric() && it != '_'));
     let mut seen = BTreeSet::new();
     for name in library::names() {

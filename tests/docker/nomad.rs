@@ -83,7 +83,7 @@ fn settings(image: &Image) -> BTreeMap<String, String> {
     flat
 }
 
-/// `known` is what docs/docker.md lists, labels aside.
+/// `known` is what docs/drivers.md lists, labels aside.
 fn one_job_gives_the_same_container(version: NomadVersion, known: &[&str]) {
     let (sandbox, image) = (Sandbox::new(), Image::new());
     let config = sandbox.config(&plugin("docker", &[]));

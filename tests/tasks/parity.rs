@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::rig::*;
 use crate::support::{Nomad, NomadVersion, Role, peers, process};
 
-/// What only Nomad sets, as `docs/tasks.md` says, and what its agent inherits from the test.
+/// What only Nomad sets, as `docs/jobs.md` says, and what its agent inherits from the test.
 const NOMADS_OWN: [&str; 3] = ["NOMAD_CPU_CORES=", "NOMAD_PARENT_CGROUP=", "NOMAD_ADDR="];
 
 /// What a task did, less what differs from one run to the next.
