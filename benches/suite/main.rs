@@ -8,6 +8,7 @@ mod servers;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod allocations;
 mod bare;
 mod builds;
 mod chart;

@@ -3,7 +3,7 @@
 use crate::flood::{self, Change};
 use crate::plugins::Kind;
 use crate::table::Row;
-use crate::{Suite, cluster, footprint, growth, latency, size, start, tasks};
+use crate::{Suite, allocations, cluster, footprint, growth, latency, size, start, tasks};
 
 pub struct Part {
     pub name: &'static str,
@@ -21,7 +21,7 @@ const fn part(name: &'static str, rows: fn(&Suite) -> Vec<Row>) -> Part {
 
 pub const LONG: &str = "long-flood";
 
-pub const PARTS: [Part; 18] = [
+pub const PARTS: [Part; 19] = [
     Part { is_comparable: false, ..part("size", size::rows) },
     part("driver-reports", |suite| flood::changing(suite, Kind::Driver)),
     part("device-reports", |suite| flood::changing(suite, Kind::Devices(8))),
@@ -36,7 +36,8 @@ pub const PARTS: [Part; 18] = [
     part("one-task", |suite| tasks::rows(suite, 1)),
     Part { quick_runs: 1, ..part("many-tasks", |suite| tasks::rows(suite, suite.pick(100, 2))) },
     Part { quick_runs: 2, ..part("cluster-rest", cluster::idle) },
-    Part { quick_runs: 1, ..part("cluster-allocations", cluster::allocations) },
+    Part { quick_runs: 1, ..part("cluster-allocations", allocations::beside_nomad) },
+    Part { quick_runs: 1, ..part("allocation-growth", allocations::growth) },
     part("start-growth", growth::start),
     Part { is_comparable: false, ..part("update-growth", growth::updates) },
     part(LONG, footprint::long_flood),

@@ -7,6 +7,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod acceptor;
+mod cap;
 pub mod cgroup;
 pub mod consul;
 mod disks;
@@ -26,6 +27,7 @@ mod spec;
 mod vault;
 mod wait;
 
+pub use cap::Cap;
 pub use disks::Disks;
 pub use fixture::{Fixture, Stream};
 pub use journal::{Call, Journal, Launch};

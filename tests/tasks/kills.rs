@@ -1,8 +1,8 @@
 //! SIGKILL to the agent at any moment, while jobs arrive, change and stop.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::Child;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -14,58 +14,7 @@ use crate::crashes::{lines, tasks};
 use crate::rig::*;
 use crate::state;
 use crate::support::process::{self, Signal};
-use crate::support::{DEADLINE, cgroup, soak_rounds, wait_until};
-
-/// Cgroups that limit the memory and the processes of the agents and of what they start.
-struct Cap(Vec<PathBuf>);
-
-impl Cap {
-    fn new() -> Self {
-        let memory = if cgroup::is_v2() { "memory.max" } else { "memory.limit_in_bytes" };
-        let limits = [("memory", memory, "2G"), ("pids", "pids.max", "2000")];
-        let make = |(controller, file, limit)| {
-            // On v2 a cgroup with processes can have none below it.
-            let own = std::process::id();
-            let parent =
-                if cgroup::is_v2() { cgroup::top(controller) } else { cgroup::of(own, controller) };
-            let dir = parent.join(format!("test-kills-{own}"));
-            fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(file), limit)).unwrap();
-            dir
-        };
-        Self(limits.map(make).into())
-    }
-
-    fn agent(&self, rig: &Rig) -> Command {
-        let join =
-            r#"echo $$ > "$1/cgroup.procs" && echo $$ > "$2/cgroup.procs" && shift 2 && exec "$@""#;
-        let mut command = Command::new("sh");
-        command.args(["-c", join, "sh"]).args(&self.0).arg(HOSTLER);
-        command.args(rig.command(&["agent"]).get_args()).stdin(Stdio::null());
-        command
-    }
-
-    /// The cgroups below, innermost first.
-    fn inner(&self) -> Vec<String> {
-        let found = process::run(Command::new("find").args(&self.0).args([
-            "-mindepth",
-            "1",
-            "-depth",
-            "-type",
-            "d",
-        ]));
-        found.lines().map(Into::into).collect()
-    }
-}
-
-impl Drop for Cap {
-    fn drop(&mut self) {
-        self.inner()
-            .iter()
-            .map(Path::new)
-            .chain(self.0.iter().map(|it| &**it))
-            .for_each(|dir| _ = fs::remove_dir(dir));
-    }
-}
+use crate::support::{Cap, DEADLINE, cgroup, soak_rounds, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Wish {
@@ -299,11 +248,11 @@ impl Soak<'_> {
 #[test]
 fn kills_lose_double_and_leak_no_task() {
     let kills = soak_rounds(200);
-    let (cap, rig) = (&Cap::new(), &Rig::new());
+    let (cap, rig) = (&Cap::new("kills", "2G", 2000), &Rig::new());
     let random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
     let mut soak = Soak { rig, cap, random, jobs: Vec::new(), arrivals: 0, ports: BTreeMap::new() };
     let began = Instant::now();
-    let mut agent = rig.agent_from(&mut cap.agent(rig));
+    let mut agent = rig.agent_from(cap.apply(&mut rig.command(&["agent"])));
     // The moments of the kills follow the machine's speed.
     let mut start_takes = began.elapsed();
     for kill in 1..=kills {
@@ -316,8 +265,8 @@ fn kills_lose_double_and_leak_no_task() {
         let began = Instant::now();
         // Every third agent is killed while it starts, or while it takes up the work of the last.
         agent = match kill % 3 {
-            1 => rig.spawn_agent(&mut cap.agent(rig)),
-            _ => rig.agent_from(&mut cap.agent(rig)),
+            1 => rig.spawn_agent(cap.apply(&mut rig.command(&["agent"]))),
+            _ => rig.agent_from(cap.apply(&mut rig.command(&["agent"]))),
         };
         if kill % 3 == 0 {
             start_takes = (start_takes + began.elapsed()) / 2;
