@@ -10,6 +10,102 @@
 //! assert!(report.passed(), "{report}");
 //! # Ok::<(), hostler::check::CheckError>(())
 //! ```
+//!
+//! A job needs the feature `tasks`, and a CSI plugin's socket needs `csi`. The plugin runs for real:
+//! with a job, Nomad's Docker driver pulls its `infra_image` for `task-network`.
+//!
+//! # The checks
+//!
+//! ## Every plugin
+//!
+//! For an [attached](Check::attach) plugin, `cookie`, `config-struct`, `task-recover`, `shutdown`
+//! and `leftovers` are skipped.
+//!
+//! | check | failure | warning |
+//! |---|---|---|
+//! | `handshake` | the first line on stdout is no gRPC handshake of version 2, or does not come | |
+//! | `cookie` | | without the cookie it serves, hangs or exits with 0 |
+//! | `health` | | it does not say `SERVING` |
+//! | `info` | it is neither driver nor device, or is a driver with no name | its name is empty, long or unprintable |
+//! | `versions` | a version cannot be parsed, or the API is not `v0.1.0` | |
+//! | `schema` | the config schema is invalid | |
+//! | `config-validation` | it does not take `SetConfig` twice with no agent config, which is how Nomad validates a plugin that has a schema | |
+//! | `config-struct` | it logs `config mismatch: `, as `hostler::serve` does where the schema and the config struct disagree | |
+//! | `config` | it refuses its config, or does not start again | |
+//! | `cancellation` | | it dies or spins once its streams are cancelled |
+//! | `reattach` | it hangs on a second client, or is a driver and gives that client no fingerprint | it exits with its first client |
+//! | `shutdown` | | it does not exit on request, or a driver's `Shutdown` fails |
+//! | `leftovers` | | it leaves a process or its socket |
+//!
+//! ## A device plugin
+//!
+//! | check | failure | warning |
+//! |---|---|---|
+//! | `fingerprint` | the first is an error or lacks a name or an id | none comes, or the plugin is disabled |
+//! | `device-attributes` | one has no value, or a unit that Nomad lacks | |
+//! | `fingerprint-stream` | it ends after the first report | |
+//! | `device-ids` | a vendor, type or name has a `/`, or one id is in two groups | a group or a device is there twice |
+//! | `device-stats` | the plugin dies | the stream ends, or names a device that was not reported. If it is silent, the check is skipped |
+//! | `reserve` | a healthy device is refused, or its reservation is missing or cannot work | |
+//! | `reserve-unknown`, `reserve-none` | | it grants something, dies or hangs |
+//!
+//! `reserve` tries up to 32 devices, one at a time and each group's first. A reservation cannot
+//! work if it has a path that is empty or relative, a host path that does not exist, a device node
+//! that is none, permissions other than one or more of `r`, `w` and `m`, or a variable whose name
+//! is not letters, digits, `_` and `.`, with no digit first.
+//!
+//! A plugin that ends its fingerprint stream cleanly with no report has no hardware on this
+//! machine. `fingerprint` passes, and the other checks of this table are skipped.
+//!
+//! ## A driver
+//!
+//! | check | failure | warning |
+//! |---|---|---|
+//! | `init` | `Init` is implemented and fails | |
+//! | `capabilities` | the call fails | it must make a group's network, and cannot join one |
+//! | `task-schema` | there is none, or it is invalid | |
+//! | `fingerprint` | none comes | |
+//! | `driver-health` | | it is not healthy on this machine |
+//! | `fingerprint-stream` | it ends with an error | it ends cleanly |
+//! | `task-events` | the plugin dies | the stream ends |
+//!
+//! ## A task
+//!
+//! Give a task that runs until it is stopped and has `echo`. If it ends early, the checks that need
+//! it are skipped. It gets directories, logs and an environment as under `hostler run`, and no
+//! devices.
+//!
+//! | check | failure | warning |
+//! |---|---|---|
+//! | `task-start` | it does not start | |
+//! | `task-handle` | the handle lacks the task's config | |
+//! | `task-wait` | the wait fails, or returns while the task runs | |
+//! | `task-inspect` | | it fails, or shows the task as ended. If the state is unknown, the check is skipped |
+//! | `task-stats` | the plugin dies, or a sample has no total | no sample comes |
+//! | `task-signal`, `task-exec`, `task-exec-stream`, `task-network` | the ability is claimed, and the call is not implemented, hangs or kills the plugin | the call gives another error, or `echo` prints nothing |
+//! | `task-recover` | after SIGKILL, a new launch does not find the task running | |
+//! | `task-stop` | the stop fails, or the wait does not then give a result | the wait gives an error |
+//! | `task-destroy` | | it fails, or the task is still known |
+//!
+//! ## A CSI plugin
+//!
+//! It is never stopped, and no volume is touched.
+//!
+//! | check | failure | warning |
+//! |---|---|---|
+//! | `csi-info` | it has no name | |
+//! | `csi-probe` | it is not ready within the timeout | |
+//! | `csi-capabilities` | the call fails | |
+//! | `csi-controller` | it claims a controller, whose call fails | that call is not implemented |
+//! | `csi-node` | it is not a controller only, and gives no node id or capabilities | |
+//! | `reattach` | a second client is refused | |
+//!
+//! # What the checks cannot see
+//!
+//! - A stream is watched for a tenth of a second, so a fault that comes later is not seen.
+//! - In a plugin that is not built on [`serve`](crate::serve), a mismatch between the schema and the
+//!   struct shows only if the given config is refused.
+//! - A task's output is not checked.
 
 mod base;
 #[cfg(feature = "csi")]
@@ -156,7 +252,7 @@ impl Check {
     }
 
     /// How long to wait for what must come: the handshake, a reply, the first fingerprint.
-    /// Default: 50 s.
+    /// `StartTask` and `CreateNetwork` get six times this. Default: 50 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self

@@ -23,6 +23,15 @@ impl Drivers {
     /// During a start or a restart this waits, for at most [`Timing::call`]; it launches nothing.
     /// Once that instance has died its calls fail as
     /// [unavailable](crate::plugin::ErrorKind::Unavailable): dispense the driver again.
+    ///
+    /// For a driver in another process:
+    ///
+    /// - `prestart` and `cleanup` do nothing, since that work is inside `start` and `destroy`.
+    /// - `start`, `wait`, `watch_stats` and streaming exec have no deadline, but can be cancelled. A
+    ///   task that starts after its cancellation is destroyed.
+    /// - Other calls have [`Timing::call`], plus the timeout of `kill` and `exec`, a minute for a
+    ///   forced `destroy`, and five minutes for `create_network`.
+    /// - An error beside the exit code 0 is an error of `wait`. Go drivers send that for a lost task.
     pub fn dispense(&self, name: &str) -> Result<Arc<dyn Driver>, DispenseError> {
         self.registry.driver(name, self.timeout)
     }

@@ -1,7 +1,9 @@
 //! The commands, snippets and links of the README and `docs/`. These need root.
 #![cfg(all(
     feature = "cli",
+    feature = "cluster",
     feature = "csi",
+    feature = "devices",
     feature = "docker",
     feature = "qemu",
     feature = "rkt"
@@ -15,6 +17,9 @@ mod pages;
 #[path = "../tasks/rig.rs"]
 mod rig;
 mod scene;
+#[allow(dead_code)] // The suite `cluster` uses the rest.
+#[path = "../cluster/servers.rs"]
+mod servers;
 mod shell;
 mod snippets;
 #[path = "../support/mod.rs"]

@@ -7,7 +7,8 @@ use std::sync::Once;
 
 use crate::pages::Page;
 use crate::rig::{HOSTLER, Ran, Rig};
-use crate::support::{Spec, peers, wait_until};
+use crate::servers::Cluster;
+use crate::support::{Namespace, NomadVersion, Spec, cgroup, peers, wait_until};
 
 /// The manual's absolute paths are moved into the sandbox, from these directories.
 const MOVED: [&str; 6] = ["/etc/", "/opt/", "/run/", "/srv/", "/usr/local/", "/var/"];
@@ -19,16 +20,52 @@ const DIRECTORIES: [&str; 6] = [
     "run/csi",
     "usr/local/bin",
 ];
+/// What stands in the manual for the address of a Nomad server.
+const SERVER: &str = "nomad.example.com";
 
+/// Where a scene's commands run. Dropping it ends them all.
+enum Network {
+    Loopback(Namespace),
+    WithServer(Cluster),
+}
+
+impl Network {
+    fn namespace(&self) -> &Namespace {
+        match self {
+            Self::Loopback(namespace) => namespace,
+            Self::WithServer(cluster) => cluster.namespace(),
+        }
+    }
+}
+
+/// Dropping it removes the cgroups of the tasks that were left running in this data directory.
+struct Cgroups(PathBuf);
+
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        cgroup::remove_left_in(&self.0.join("alloc"));
+    }
+}
+
+/// The processes go first, then their cgroups, and then their files.
 pub struct Scene {
-    pub rig: Rig,
     background: Vec<Child>,
+    network: Network,
+    _cgroups: Cgroups,
+    pub rig: Rig,
 }
 
 impl Scene {
     /// For the commands or snippets in `text`. What is slow to set up is there only if it names it.
     pub fn new(text: &str) -> Self {
-        let mut scene = Self { rig: Rig::new(), background: Vec::new() };
+        let network = if text.contains(SERVER) && text.contains("hostler agent -client") {
+            Network::WithServer(Cluster::builder(NomadVersion::New).start())
+        } else {
+            Network::Loopback(Namespace::new())
+        };
+        let rig = Rig::new();
+        let _cgroups = Cgroups(rig.data_dir());
+        let mut scene = Self { background: Vec::new(), network, _cgroups, rig };
         scene.install(text.contains("examples/") || text.contains("serial-ports"));
         scene.furnish();
         for socket in ["run/csi/csi.sock", "run/csi/nfs.sock"] {
@@ -54,7 +91,13 @@ impl Scene {
         symlink(peers::repository("docs"), rig.path("docs")).unwrap();
         symlink(built.join("example-fs-device"), rig.dir("bin").join("example-fs-device")).unwrap();
         // Root's default data directory is the machine's.
-        let first = rig.write("first.hcl", format!("data_dir = {:?}", rig.data_dir()));
+        let mut first = format!("data_dir = {:?}\n", rig.data_dir());
+        if let Network::WithServer(cluster) = &self.network {
+            symlink(peers::nomad(cluster.version), rig.path("bin/nomad")).unwrap();
+            // The server has the default port.
+            first += &format!("ports {{ http = {} }}\n", cluster.namespace().port());
+        }
+        let first = rig.write("first.hcl", first);
         let wrapper = rig.script("hostler", &format!("exec {HOSTLER:?} --config {first:?} \"$@\""));
         std::fs::rename(wrapper, rig.path("bin/hostler")).unwrap();
     }
@@ -91,9 +134,15 @@ impl Scene {
     }
 
     fn shell(&self, script: &str) -> Command {
-        let (rig, mut shell) = (&self.rig, Command::new("bash"));
-        shell.args(["-e", "-o", "pipefail", "-c", &self.moved(script)]);
-        shell.current_dir(rig.root()).env_clear();
+        let (rig, mut shell) = (&self.rig, self.network.namespace().command("bash"));
+        // Entering the namespace resets the working directory.
+        let mut script = format!("cd {:?}\n{}", rig.root(), self.moved(script));
+        if let Network::WithServer(cluster) = &self.network {
+            let server = &cluster.servers[0];
+            script = script.replace(SERVER, &server.rpc_address());
+            shell.env("NOMAD_ADDR", format!("http://127.0.0.1:{}", server.ports.http));
+        }
+        shell.args(["-e", "-o", "pipefail", "-c", &script]);
         shell.env("PATH", format!("{}:/usr/bin:/bin", rig.path("bin").display()));
         shell.env("HOME", rig.root()).env("TMPDIR", rig.path("tmp"));
         shell.env("DOCKER_HOST", format!("unix://{}", rig.path("no-docker.sock").display()));
@@ -103,6 +152,13 @@ impl Scene {
 
     pub fn run(&self, script: &str) -> Ran {
         Ran::of(self.shell(script).spawn().unwrap())
+    }
+
+    /// Waits until the scene's Nomad server has a ready node.
+    pub fn wait_for_node(&self) {
+        let Network::WithServer(cluster) = &self.network else { panic!("name {SERVER} to join") };
+        let nodes = || cluster.try_get("/v1/nodes");
+        cluster.wait_for("a ready node", || nodes().filter(|it| it[0]["Status"] == "ready"));
     }
 
     /// Leaves one command running until the scene ends. Gives the file that it prints to.

@@ -1,10 +1,11 @@
 //! Each page's shell commands, run in order in a [`Scene`] of its own.
 
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use crate::pages::{self, Page};
 use crate::scene::Scene;
-use crate::support::wait_for;
+use crate::support::{DEADLINE, poll};
 
 /// The commands that no test can run, less any comment, and why.
 const NOT_RUN: &[(&str, &[&str])] = &[
@@ -36,16 +37,15 @@ const NOT_RUN: &[(&str, &[&str])] = &[
         &[
             "cargo build --no-default-features --example serial-ports",
             "cargo build --no-default-features --example timer-driver",
-            "cargo run --example embedded-host -- plugins",
         ],
     ),
+    ("the scene has built it", &["cargo build --example serial-box"]),
     (
         "it changes the machine",
         &[
             "sudo apt-get install cmake g++ make pkg-config",
             "sudo apt-get install cmake make g++-aarch64-linux-gnu",
             "rustup target add aarch64-unknown-linux-gnu",
-            "systemctl enable --now hostler",
         ],
     ),
     (
@@ -53,6 +53,15 @@ const NOT_RUN: &[(&str, &[&str])] = &[
         &["HOSTLER_TEST_RKT=/path/to/rkt unshare --mount --net cargo test --test drivers rkt::"],
     ),
 ];
+/// How each command that keeps running begins, and what it prints when it is ready.
+const DAEMONS: [(&str, &str); 3] = [
+    ("hostler agent ", "the agent is ready"),
+    ("NOMAD_PLUGIN_MAGIC_COOKIE=", "|grpc"),
+    ("target/debug/examples/serial-box ", "job: "),
+];
+/// The commands that act on a daemon, and what the daemon then prints.
+const EFFECTS: [(&str, &str); 2] =
+    [("touch ttyUSB0", "reading /"), ("rm ttyUSB0", "Device removed")];
 /// What stands in the manual for the line that a plugin has just printed.
 const HANDSHAKE: &str = "1|2|unix|/tmp/plugin123|grpc";
 
@@ -63,7 +72,7 @@ fn commands(page: &Page) -> Vec<(&str, String)> {
         let mut lines = block.text.split_inclusive('\n');
         while let Some(first) = lines.next() {
             let end =
-                first.split_once("<<'").map(|(_, mark)| format!("\n{}", mark.replace('\'', "")));
+                first.split_once(" <<").map(|(_, mark)| format!("\n{}", mark.replace('\'', "")));
             let mut command = first.to_owned();
             while command.ends_with("\\\n") || end.as_ref().is_some_and(|it| !command.ends_with(it))
             {
@@ -90,23 +99,27 @@ fn follow(page: &Page) {
         return;
     }
     let mut scene = Scene::new(&String::from_iter(commands.iter().map(|(_, it)| it.as_str())));
-    let mut handshake = String::new();
+    let (mut handshake, mut daemon_log) = (String::new(), PathBuf::new());
     for (place, command) in commands {
-        let mut start = |sign: &str| {
-            let log = scene.spawn(&command);
-            wait_for(&format!("{sign:?} from {place}: {command}"), || {
-                let printed = std::fs::read_to_string(&log).unwrap();
-                printed.lines().find(|line| line.contains(sign)).map(String::from)
-            })
+        let line_with = |sign: &str, log: &Path| {
+            let printed = || std::fs::read_to_string(log).unwrap();
+            let line = || printed().lines().find(|line| line.contains(sign)).map(String::from);
+            let found = poll(DEADLINE, line);
+            found.unwrap_or_else(|| panic!("{place}: no {sign:?} after {command}{}", printed()))
         };
-        if command.starts_with("hostler agent ") {
-            start("the agent is ready");
-        } else if command.starts_with("NOMAD_PLUGIN_MAGIC_COOKIE=") {
-            handshake = start("|grpc");
-        } else {
-            let ran = scene.run(&command.replace(HANDSHAKE, &handshake));
-            assert_eq!(ran.code, Some(0), "{place}: {command}{}{}", ran.stdout, ran.stderr);
-            assert!(!ran.stderr.contains("warning:"), "{place}: {command}{}", ran.stderr);
+        if let Some((_, sign)) = DAEMONS.iter().find(|(start, _)| command.starts_with(start)) {
+            daemon_log = scene.spawn(&command);
+            handshake = line_with(sign, &daemon_log);
+            if command.starts_with("hostler agent -client") {
+                scene.wait_for_node();
+            }
+            continue;
+        }
+        let ran = scene.run(&command.replace(HANDSHAKE, &handshake));
+        assert_eq!(ran.code, Some(0), "{place}: {command}{}{}", ran.stdout, ran.stderr);
+        assert!(!ran.stderr.contains("warning:"), "{place}: {command}{}", ran.stderr);
+        if let Some((_, sign)) = EFFECTS.iter().find(|(it, _)| *it == first_line(&command)) {
+            line_with(sign, &daemon_log);
         }
     }
 }
@@ -124,5 +137,14 @@ fn each_excuse_is_needed_and_none_is_for_hostler() {
     for excused in excused() {
         assert!(all.iter().any(|(_, command)| first_line(command) == excused), "{excused}");
         assert!(!excused.contains("hostler "), "{excused}");
+    }
+}
+
+#[test]
+fn each_effect_is_of_a_command_in_the_manual() {
+    let pages = pages::all();
+    let all: Vec<_> = pages.iter().flat_map(commands).collect();
+    for (cause, _) in EFFECTS {
+        assert!(all.iter().any(|(_, command)| first_line(command) == cause), "{cause}");
     }
 }

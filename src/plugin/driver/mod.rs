@@ -55,6 +55,16 @@ use crate::schema::Spec;
 /// and starts within `StartTask`, and cleans up within `DestroyTask`. A driver in another process
 /// is validated by its schema alone, and cannot update limits.
 ///
+/// When a driver is served:
+///
+/// - `init` runs before the first call that needs the driver, since Nomad 1.11.3 never calls `Init`.
+/// - The ports of `prestart`'s network become `NOMAD_PORT_LABEL`. What it has created travels in the
+///   handle, and so outlives the plugin. A failed or cancelled start is destroyed and cleaned up.
+/// - A `wait` that fails as unavailable is made again every 500 ms, after `open`, since Nomad takes
+///   any failed wait for the task's end.
+/// - `DestroyTask` calls `destroy`, or `abandon` if `open` has failed. It then calls `cleanup`, up to
+///   four times while the error is recoverable. What remains waits for another `DestroyTask`.
+///
 /// # Who makes what
 ///
 /// - **Directories** are the host's: `alloc/{logs,tmp,data}` and `NAME/{local,secrets,private,tmp}`

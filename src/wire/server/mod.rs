@@ -34,6 +34,13 @@ const MAX_REQUEST: i32 = 4 << 20;
 /// there and exits after one, and outlasts SIGINT, which is meant for the host. Stdout is for the
 /// handshake: print nothing before this call.
 ///
+/// - Started by hand, it says what the plugin is, and exits with 1.
+/// - It logs at every level, as hclog JSON on stderr. The host filters.
+/// - Each call runs on a thread of its own, so one that blocks delays no other.
+/// - A second config that differs constructs the plugin anew. If that fails, the old plugin stays.
+///   Otherwise the old one is shut down, and the new one answers the open streams.
+/// - At a shutdown it calls a driver's `shutdown`, removes its socket and exits with 0.
+///
 /// ```no_run
 /// fn main() -> std::process::ExitCode {
 ///     hostler::serve(hostler::builtin::example_fs_device())

@@ -29,7 +29,15 @@ Examples:
   hostler bench ./my-plugin --config agent.hcl --duration 1m --json
 
 Its config is that of the `plugin` block with its file name, in the files of --config.
---timeout is for the first report. Ctrl-C prints what has been measured so far.")]
+--timeout is for the first report. Ctrl-C prints what has been measured so far.
+A plugin that exits, breaks its stream, is disabled or never reports gets no figures, and the
+exit code is 1.
+
+The first report's and the handshake's times count from the launch. A changed report is one that
+differs from the one before. The median and p99 gaps may be up to 1/16 too low. With only one
+report, ChangedShare and GapSeconds are null. CPU is in percent of one core, and comes from /proc
+in steps of 10 ms. The plugin's figures include the processes that it has started. Both sides also
+make health checks, and a device plugin's statistics are asked for every second.")]
 pub struct Args {
     /// The executable of a driver or a device plugin
     plugin: PathBuf,
