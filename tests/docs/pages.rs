@@ -39,7 +39,7 @@ pub fn blocks(language: &str) -> Vec<Block> {
 }
 
 impl Page {
-    pub fn read(name: String) -> Self {
+    fn read(name: String) -> Self {
         let path = peers::repository(&name).canonicalize().unwrap();
         let text = fs::read_to_string(&path).unwrap();
         let (mut blocks, mut prose, mut lines) = (Vec::new(), Vec::new(), text.lines().zip(1..));

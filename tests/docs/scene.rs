@@ -5,21 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Once;
 
-use crate::pages::Page;
 use crate::rig::{HOSTLER, Ran, Rig};
 use crate::servers::Cluster;
 use crate::support::{Namespace, NomadVersion, Spec, cgroup, peers, wait_until};
 
 /// The manual's absolute paths are moved into the sandbox, from these directories.
 const MOVED: [&str; 6] = ["/etc/", "/opt/", "/run/", "/srv/", "/usr/local/", "/var/"];
-const DIRECTORIES: [&str; 6] = [
-    "etc/hostler.d",
-    "etc/systemd/system",
-    "opt/hostler/plugins",
-    "opt/nomad/plugins",
-    "run/csi",
-    "usr/local/bin",
-];
+const DIRECTORIES: [&str; 3] = ["opt/hostler/plugins", "opt/nomad/plugins", "run/csi"];
 /// What stands in the manual for the address of a Nomad server.
 const SERVER: &str = "nomad.example.com";
 
@@ -85,10 +77,7 @@ impl Scene {
             // `cargo test` has built them already, unless it was given one test's name.
             EXAMPLES.call_once(|| drop(peers::cargo_build(&["--examples"])));
         }
-        for profile in ["debug", "release"] {
-            symlink(built, rig.dir("target").join(profile)).unwrap();
-        }
-        symlink(peers::repository("docs"), rig.path("docs")).unwrap();
+        symlink(built, rig.dir("target").join("debug")).unwrap();
         symlink(built.join("example-fs-device"), rig.dir("bin").join("example-fs-device")).unwrap();
         // Root's default data directory is the machine's.
         let mut first = format!("data_dir = {:?}\n", rig.data_dir());
@@ -119,9 +108,7 @@ impl Scene {
         // The fixture finds its socket in the environment, and knows no other plugin's flags.
         let wrapper = rig.script("wrapper", &format!("exec {:?}", rig.path("opt/csi/plugin")));
         std::fs::rename(wrapper, rig.path("opt/csi/hostpathplugin")).unwrap();
-        rig.write("srv/images/debian.qcow2", "");
         rig.write("sleep.nomad.hcl", "job \"a\" {\n task \"a\" {\n driver = \"my-driver\"\n }\n }");
-        rig.write("hello.nomad.hcl", &Page::read("docs/jobs.md".into()).blocks[0].text);
     }
 
     pub fn moved(&self, text: &str) -> String {

@@ -26,11 +26,16 @@ const NOT_RUN: &[(&str, &[&str])] = &[
         &["cargo install --locked --path ."],
     ),
     (
-        "it compiles gRPC",
+        "`scripts/release-check` installs both in a virtual machine",
         &[
-            "CMAKE_POLICY_VERSION_MINIMUM=3.5 cargo install --locked --git \"$URL\"",
-            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \\",
+            "sudo apt-get install ./hostler_0.2.0_amd64.deb",
+            "sudo tar -xzf hostler-0.2.0-x86_64-linux.tar.gz --strip-components 1 --no-overwrite-dir -C /usr/local",
+            "sudo systemctl enable --now hostler",
         ],
+    ),
+    (
+        "it compiles gRPC",
+        &["CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \\"],
     ),
     (
         "it builds the library again; `tests/sdk/examples.rs` does that, and runs the result",

@@ -13,8 +13,7 @@ const EXECUTABLES: [(&str, &str); 2] =
     [("serial-ports", "target/debug/examples/serial-ports"), ("hostler-exec", "bin/hostler")];
 
 fn has(text: &str, block: &str) -> bool {
-    let in_json = text.starts_with('{') && text.contains(&format!("{block:?}: {{"));
-    in_json || text.lines().any(|line| line.starts_with(&format!("{block} \"")))
+    text.lines().any(|line| line.starts_with(&format!("{block} \"")))
 }
 
 /// Validates each of a page's agent files, and then its jobs under those files.
