@@ -107,7 +107,8 @@ fn add_entry(
 fn header_of(found: &Metadata, kind: EntryType) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
-    header.set_mode(found.mode() & 0o777);
+    // On a directory, the set-group-id and sticky bits give no privilege.
+    header.set_mode(found.mode() & if kind.is_dir() { 0o3777 } else { 0o777 });
     header.set_uid(found.uid().into());
     header.set_gid(found.gid().into());
     header.set_mtime(found.mtime().max(0).unsigned_abs());

@@ -115,7 +115,7 @@ impl Installer<'_> {
         path: &Path,
         found: &Metadata,
     ) -> io::Result<Option<Beneath>> {
-        let (name, mode) = (Path::new(path.file_name().unwrap_or_default()), found.mode() & 0o777);
+        let (name, mode) = (Path::new(path.file_name().unwrap_or_default()), found.mode() & 0o1777);
         if found.is_dir() {
             // Two repositories cannot be merged, so the earlier one goes, as under go-getter.
             if to.symlink_metadata(name).is_ok_and(|there| !there.is_dir() || name == ".git") {

@@ -32,7 +32,7 @@ fn tar_of(entries: &[Entry]) -> Vec<u8> {
             header.as_old_mut().linkname[..text.len()].copy_from_slice(text.as_bytes());
         }
         header.set_entry_type(*kind);
-        header.set_mode(0o6777);
+        header.set_mode(0o7777);
         header.set_size(contents.len() as u64);
         header.set_cksum();
         archive.append(&header, contents).unwrap();
@@ -106,7 +106,10 @@ fn unpack(format: Format, bytes: &[u8]) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
     let mut files = Vec::new();
     for path in all_below(&to) {
         let found = fs::symlink_metadata(&path).unwrap();
-        assert!(found.mode() & 0o7000 == 0 && found.len() <= MAX_BYTES.max(4096), "{path:?}");
+        // Only a tar archive's directories are open to all, and they have the sticky bit there.
+        let is_open = found.is_dir() && found.mode() & 0o002 != 0;
+        assert_eq!(found.mode() & 0o7000, if is_open { 0o1000 } else { 0 }, "{path:?}");
+        assert!(found.len() <= MAX_BYTES.max(4096), "{path:?}");
         assert!(path.canonicalize().ok().is_none_or(|real| real.starts_with(&to)), "{path:?}");
         if found.is_file() {
             files.push((path.strip_prefix(&to).unwrap().into(), fs::read(&path).unwrap()));

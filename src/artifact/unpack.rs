@@ -200,7 +200,14 @@ impl<'a> Unpacker<'a> {
         self.contents.entries += 1;
         self.check_count(self.contents.entries)?;
         let path = relative(name)?;
-        self.make(&path, mode & 0o777, entry).doing(format_args!("unpack {path:?}"))
+        // A directory without its sticky bit would let any user remove another's files. One with the
+        // set-group-id bit needs its own group, which only a snapshot keeps.
+        let kept = match entry {
+            Entry::Dir if self.is_snapshot => 0o3777,
+            Entry::Dir => 0o1777,
+            _ => 0o777,
+        };
+        self.make(&path, mode & kept, entry).doing(format_args!("unpack {path:?}"))
     }
 
     fn make(&mut self, path: &Path, mode: u32, entry: Entry<'_>) -> io::Result<()> {
@@ -252,7 +259,7 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-/// Unpacks the data that another node sends. It may fill the disk, but nothing in it is set-id.
+/// Unpacks the data that another node sends. It may fill the disk, but no file in it is set-id.
 #[cfg(feature = "cluster")]
 pub(crate) fn unpack_snapshot(
     archive: Box<dyn Read>,

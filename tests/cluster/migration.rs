@@ -77,6 +77,8 @@ fn data_migrates_to_and_from_a_real_client() {
         fs::set_permissions(local.join("owned"), Permissions::from_mode(0o4750)).unwrap();
         fs::hard_link(local.join("owned"), local.join("twin")).unwrap();
         fs::write(dir.join("work/secrets/key"), "secret").unwrap();
+        fs::create_dir(local.join("shared")).unwrap();
+        fs::set_permissions(local.join("shared"), Permissions::from_mode(0o3777)).unwrap();
         symlink(&deep, local.join("link")).unwrap();
         drop(UnixListener::bind(local.join("s")).unwrap());
 
@@ -108,6 +110,18 @@ fn data_migrates_to_and_from_a_real_client() {
         let states = json!(cluster.get(&format!("/v1/allocation/{last}"))["TaskStates"]);
         assert_contains(&states.to_string(), &["lacks the data", &failing, "socket"]);
     }
+}
+
+#[test]
+fn a_directory_keeps_its_sticky_and_set_group_id_bits() {
+    let cluster = Cluster::builder(NomadVersion::New).start();
+    let (old, new) = (cluster.hostler(""), cluster.hostler(""));
+    let shared = move_to(&cluster, &old, 1).1.join("alloc/data/shared");
+    fs::create_dir(&shared).unwrap();
+    chown(&shared, Some(1234), Some(5678)).unwrap();
+    fs::set_permissions(&shared, Permissions::from_mode(0o3770)).unwrap();
+    let moved = fs::metadata(move_to(&cluster, &new, 2).1.join("alloc/data/shared")).unwrap();
+    assert_eq!((moved.gid(), moved.mode() & 0o7777), (5678, 0o3770));
 }
 
 /// An archive with `steps` in both places, one of them set-uid, and a file that is no part of the data.
