@@ -99,7 +99,12 @@ impl Cron {
             }
         };
         let mut days = day_rules(&DAY, day, DayRule::Day, special_day)?;
-        days.append(&mut day_rules(&WEEKDAY, weekday, DayRule::Weekday, special_weekday)?);
+        days.append(&mut day_rules(
+            &WEEKDAY,
+            weekday,
+            |it| DayRule::Weekday(it % 7),
+            special_weekday,
+        )?);
         Ok(Self {
             seconds: SECOND.list(second)?,
             minutes: MINUTE.list(minute)?,
@@ -244,9 +249,9 @@ impl Field {
         let value = |text| self.value(text).ok_or_else(|| self.refusal(item));
         let (first, last) = match (range, range.split_once('-'), step) {
             ("*", ..) | ("?", _, None) => (self.first, self.last),
-            (_, Some((first, last)), _) => match (value(first)?, value(last)?) {
-                // As in Nomad, a range of weekdays that ends in Sunday ends with Saturday.
-                (first, 0) if *self == WEEKDAY => (first, self.last),
+            (_, Some((from, to)), _) => match (value(from)?, value(to)?) {
+                // Sunday ends the week here. Nomad would leave it out.
+                (first, 0) if *self == WEEKDAY && from != to => (first, 7),
                 both => both,
             },
             (_, None, Some(_)) => (value(range)?, self.last),
@@ -302,6 +307,18 @@ mod tests {
         assert_eq!(autumn, ["11-01 05:30", "11-01 06:30", "11-02 06:30"]);
         assert_eq!(new_york("30 1 1 11 * 2026", "2026-11-01T00:00:00Z"), autumn[..2]);
         assert_eq!(new_york("0 0 30 2 *", "2026-11-01T00:00:00Z"), [""; 0]);
+    }
+
+    #[test]
+    fn a_range_of_weekdays_that_ends_in_sunday_has_sunday() {
+        // The first of March is a Sunday.
+        let days = |range: &str| {
+            launches(&format!("0 0 * * {range}"), "UTC", "2026-03-05T12:00:00Z", 3).join(",")
+        };
+        for range in ["fri-sun", "5-7", "5-0", "0-7", "1-7"] {
+            assert_eq!(days(range), "03-06 00:00,03-07 00:00,03-08 00:00", "{range}");
+        }
+        assert_eq!(days("sun-sun"), "03-08 00:00,03-15 00:00,03-22 00:00");
     }
 
     fn field(values: &'static str) -> impl Strategy<Value = String> {
