@@ -2,7 +2,7 @@
 //!
 //! One thread has the timers and every connection, and never blocks on one, so a server that hangs
 //! costs a socket and delays nothing. What must block, a script or the lookup of a name, gets a thread
-//! while it lasts. With no checks there is no thread.
+//! while it lasts, up to a limit. With no checks there is no thread.
 
 mod exchange;
 mod grpc;

@@ -1,6 +1,6 @@
 //! The checker's thread: its timers, its connections, and the threads of what blocks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
@@ -22,6 +22,8 @@ use crate::sys::thread::Thread;
 const WAKE: u64 = u64::MAX;
 /// How many timers are served between two looks at the sockets.
 const TIMERS_PER_TURN: usize = 64;
+/// How many scripts and lookups run at once. The others wait, and their timeouts have yet to begin.
+const MAX_THREADS: usize = 128;
 /// No wait is longer, so that the time at which one ends can always be computed.
 const LONGEST_WAIT: Duration = Duration::from_hours(24 * 365);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -70,6 +72,9 @@ struct State {
     reactor: Reactor,
     entries: BTreeMap<u64, Entry>,
     timers: BTreeSet<(Instant, u64)>,
+    threads: usize,
+    /// The checks that wait for a thread. They have no timer.
+    queued: VecDeque<u64>,
 }
 
 pub(super) fn spawn() -> io::Result<Mailbox> {
@@ -78,8 +83,8 @@ pub(super) fn spawn() -> io::Result<Mailbox> {
     let (mailbox, reactor) = (Mailbox { commands, wake }, Reactor::new()?);
     let key = epoll::EventData::new_u64(WAKE);
     epoll::add(&reactor.epoll, &mailbox.wake, key, epoll::EventFlags::IN)?;
-    let (entries, timers) = Default::default();
-    let state = State { mailbox: mailbox.clone(), reactor, entries, timers };
+    let (entries, timers, threads, queued) = Default::default();
+    let state = State { mailbox: mailbox.clone(), reactor, entries, timers, threads, queued };
     Thread::spawn("hostler-checks", move || state.run(&receiver))?;
     Ok(mailbox)
 }
@@ -105,6 +110,11 @@ impl State {
                     Command::Exit => return,
                     other => self.handle(other),
                 }
+            }
+            while self.threads < MAX_THREADS
+                && let Some(id) = self.queued.pop_front()
+            {
+                self.begin(id);
             }
             for _ in 0..TIMERS_PER_TURN {
                 match self.timers.first() {
@@ -140,6 +150,7 @@ impl State {
 
     /// Returns whether a run waits for what the thread has found.
     fn note_thread_end(&mut self, id: u64) -> bool {
+        self.threads -= 1;
         self.entries.get_mut(&id).is_some_and(|entry| {
             entry.has_thread = false;
             matches!(entry.run, Some(Run::Blocking { .. }))
@@ -188,8 +199,13 @@ impl State {
                 Box::new(move || Command::Resolved(id, look_up()))
             }
         };
+        if self.threads >= MAX_THREADS {
+            self.timers.remove(&(entry.timer, id));
+            return self.queued.push_back(id);
+        }
         let mailbox = self.mailbox.clone();
         entry.has_thread = Thread::spawn("hostler-check", move || mailbox.send(work())).is_ok();
+        self.threads += usize::from(entry.has_thread);
         match entry.has_thread {
             true => entry.run = Some(Run::Blocking { _canceller: Some(canceller) }),
             false => self.finish(id, None),

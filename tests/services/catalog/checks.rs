@@ -188,3 +188,29 @@ fn a_thousand_checks_that_hang_need_one_thread_and_delay_no_other() {
         count("hostler-check") == 0 && process::fds(agent.pid()).len() < 200
     });
 }
+
+#[test]
+fn scripts_beyond_the_limit_wait_for_a_thread() {
+    const LIMIT: usize = 128;
+    let rig = rig();
+    let agent = rig.agent();
+    let gate = std::fs::File::create(rig.path("gate")).unwrap();
+    gate.lock().unwrap();
+    let script = format!("echo >> local/runs; exec flock -s {:?} true", rig.path("gate"));
+    let slow = |at: usize| script_check(&at.to_string(), &script, "timeout = \"1h\"");
+    let checks = String::from_iter((0..LIMIT + 10).map(slow))
+        + &script_check("last", "true", "timeout = \"5s\"");
+    let service = service_at("web", 1, &checks.replace("interval = \"1s\"", "interval = \"1h\""));
+    let alloc = submit(&rig, "web", &service_job("web", &sleeper("work", &service)));
+    let runs = std::path::Path::new(alloc["Dir"].as_str().unwrap()).join("work/local/runs");
+    wait_until("the first scripts", || std::fs::read(&runs).is_ok_and(|it| it.len() >= LIMIT));
+    let threads = process::threads(agent.pid());
+    assert_eq!(threads.iter().filter(|name| *name == "hostler-check").count(), LIMIT);
+
+    gate.unlock().unwrap();
+    let line = format!("alloc checks -json {}", alloc["ID"].as_str().unwrap());
+    wait_until("every check to pass", || {
+        cli(&rig, &line).ok().matches("\"success\"").count() == LIMIT + 11
+    });
+    cli(&rig, "job stop web").ok();
+}
