@@ -109,13 +109,18 @@ impl CsiCatalog {
 
     /// Stores a volume whose settings are new, unless they are too large.
     pub(super) fn accept(&self, volume: &CsiVolume) -> Result<Arc<CsiVolume>, CsiError> {
+        Self::check_size(volume)?;
+        self.save(volume)
+    }
+
+    pub(super) fn check_size(volume: &CsiVolume) -> Result<(), CsiError> {
         let bytes = CsiVolume { usage: None, ..volume.clone() }.encode()?.len();
         if bytes > LARGEST_RECORD {
             return Err(CsiError::Refused(format!(
                 "it has {bytes} bytes of settings, and the limit is {LARGEST_RECORD}: shorten them"
             )));
         }
-        self.save(volume)
+        Ok(())
     }
 
     pub(super) fn save(&self, volume: &CsiVolume) -> Result<Arc<CsiVolume>, CsiError> {

@@ -136,6 +136,8 @@ impl CsiCatalog {
             usage: None,
         };
         self.seal(&mut volume)?;
+        // A refusal after its creation would leave it in the storage system.
+        Self::check_size(&volume)?;
         Ok(volume)
     }
 

@@ -190,3 +190,14 @@ fn a_larger_capacity_expands_a_volume_on_the_node_too_now_or_at_its_next_mount()
     alloc.kill().unwrap();
     assert_clean(&rig, &disks);
 }
+
+#[test]
+fn a_volume_with_too_many_settings_is_refused_before_its_plugin_creates_it() {
+    let rig = Rig::new();
+    let disks = Disks::install(&rig);
+    let host = host_with(&rig, &disks, "");
+    let large = format!("parameters {{\n text = {:?}\n}}", "x".repeat(256 << 10));
+    let refusal = host.csi_volumes().create(&spec(&Disks::volume_file("large", &large)));
+    assert_contains(refusal.unwrap_err(), &["the limit is 262144"]);
+    assert_eq!(calls(&disks, 0), ["CreateVolume"]);
+}
