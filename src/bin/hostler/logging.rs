@@ -9,10 +9,21 @@ use log::{Level, LevelFilter};
 use crate::show;
 
 pub fn install(level: LevelFilter) {
+    let mut filters = env_logger::Builder::new();
+    filters.filter_level(level.min(LevelFilter::Warn)).filter_module("hostler", level);
+    install_with(filters, level);
+}
+
+/// Logs only the built-in device plugins' warnings. A spec that names no device shows nowhere else.
+pub fn install_for_devices() {
+    let mut filters = env_logger::Builder::new();
+    filters.filter_module("hostler::builtin::devices", LevelFilter::Warn);
+    install_with(filters, LevelFilter::Warn);
+}
+
+fn install_with(mut filters: env_logger::Builder, level: LevelFilter) {
     let journal = stderr_is_the_journal();
-    let logger = env_logger::Builder::new()
-        .filter_level(level.min(LevelFilter::Warn))
-        .filter_module("hostler", level)
+    let logger = filters
         .format(move |out, record| {
             let text = show::printable_lines(&record.args().to_string());
             if !journal {

@@ -161,6 +161,7 @@ fn run(command: Command, common: &Common) -> Outcome {
         // With no agent it opens the state, and only the log tells of a damaged file or key.
         #[cfg(feature = "jobs")]
         Command::Var(_) => log(LevelFilter::Warn),
+        Command::Fingerprint(_) if common.log_level.is_none() => logging::install_for_devices(),
         // The others say what went wrong themselves, once.
         _ => log(LevelFilter::Off),
     }

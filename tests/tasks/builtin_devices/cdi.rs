@@ -233,3 +233,13 @@ fn no_damage_to_a_spec_or_a_library_fails_the_plugin() {
     outcome.unwrap();
     assert_eq!(hosting::status(&host.node(), "cdi").last_error, None);
 }
+
+#[test]
+fn fingerprint_names_a_spec_that_cannot_be_read() {
+    let rig = Rig::new();
+    rig.write("cdi/comma.json", r#"{"kind": "acme.example/npu",}"#);
+    rig.write("cdi/large.json", simple(&["0"], "large") + &" ".repeat(4 << 20));
+    rig.configure(&gpu::plugin_block(&rig));
+    let said = rig.hostler(&["fingerprint"]).stderr;
+    assert_contains(said, &["comma.json", "line 1", "large.json", "over 4 MiB"]);
+}

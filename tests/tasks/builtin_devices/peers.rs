@@ -115,8 +115,10 @@ fn podman_runs_a_container_with_exported_devices() {
     ];
     assert_eq!(podman.cli(run), "/dev/zigbee\n3\nfrom a file\n");
 
-    // What the `cdi` plugin reads from those files is not exported again.
+    // The `cdi` plugin does not list those devices a second time, and its own are not exported.
     rig.configure(&(blocks + &gpu::plugin_block(&rig)));
+    assert!(!rig.hostler(&["fingerprint"]).ok().contains("/cdi"));
+    fs::copy(rig.path("cdi/nomad_file.hostler.json"), rig.path("cdi/copy.json")).unwrap();
     crate::hosting::assert_contains(rig.hostler(&["fingerprint"]).ok(), &["nomad/file/cdi"]);
     assert_eq!(export(), exported);
     fs::remove_file(rig.path("dev/ttyUSB0")).unwrap();

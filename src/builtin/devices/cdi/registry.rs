@@ -12,6 +12,8 @@ use crate::schema::tree::Source;
 use crate::sys::shortage::is_shortage;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Ends the name of each spec that `hostler cdi export` writes.
+const EXPORTED: &str = ".hostler.json";
 /// The name that vendors give to all their devices together.
 const ALL: &str = "all";
 
@@ -127,6 +129,8 @@ fn spec_files(dir: &Path, scan: &mut Scan) -> io::Result<Vec<Found>> {
         let glob = Glob::parse(&format!("{dir}/*.{extension}")).map_err(io::Error::other)?;
         files.extend(scan.glob(&glob)?.into_iter().filter(|file| file.metadata.is_file()));
     }
+    // Their devices are other plugins' of this node, and would go to two tasks at once.
+    files.retain(|file| !file.path.to_string_lossy().ends_with(EXPORTED));
     Ok(files)
 }
 
