@@ -273,6 +273,16 @@ fn the_sandbox_and_the_deny_list_hold_unless_the_agent_file_lifts_them() {
 }
 
 #[test]
+fn a_source_in_utf16_is_rendered() {
+    let rig = rig();
+    rig.configure("client {\n template {\n disable_file_sandbox = true\n }\n }");
+    let text = "\u{feff}é {{ env `NOMAD_TASK_NAME` }}".encode_utf16();
+    let source = rig.write("source", Vec::from_iter(text.flat_map(u16::to_le_bytes)));
+    let block = format!("template {{\n source = {source:?}\n destination = \"local/x\"\n }}");
+    assert_eq!(rig.run(&job("raw_exec", "cat local/x", &block)).ok(), "é work");
+}
+
+#[test]
 fn a_file_too_large_for_the_secrets_directory_fails_the_task() {
     let rig = rig();
     let block = template(r#"{{ sprig_repeat 2000000 "x" }}"#, "secrets/x", "");

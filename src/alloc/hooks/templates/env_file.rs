@@ -23,6 +23,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Map, EnvError> {
 }
 
 fn assignment(line: &[u8]) -> Result<Option<(String, String)>, &'static str> {
+    // A file whose lines end in CR alone may read as one comment.
+    if line.trim_ascii().contains(&b'\r') {
+        return Err(
+            "has a carriage return: end lines with LF or CRLF, and pass a value through toJSON",
+        );
+    }
     if line.trim_ascii_start().starts_with(b"#") {
         return Ok(None);
     }
@@ -112,6 +118,11 @@ mod tests {
     fn a_file_reads_the_same_however_it_was_saved() {
         let env = parse("\u{feff}A=1\r\nexport\tB = a\tb\t# c\r\n".as_bytes()).unwrap();
         assert_eq!(env, Map::from([("A".into(), "1".into()), ("B".into(), "a\tb".into())]));
+    }
+
+    #[test]
+    fn lines_that_end_in_a_carriage_return_are_not_taken_for_one_comment() {
+        assert!(parse(b"# settings\rA=1\r").unwrap_err().to_string().contains("LF or CRLF"));
     }
 
     proptest! {

@@ -59,6 +59,14 @@ fn io_failure(spec: &Template, cause: io::Error) -> PluginError {
     failure(spec, &cause).caused_by(cause)
 }
 
+/// No delimiter would be found in UTF-16. Any other source keeps its bytes, which need not be text.
+fn from_utf16(source: Vec<u8>) -> Vec<u8> {
+    match encoding_rs::UTF_8.decode(&source) {
+        (text, encoding, false) if encoding != encoding_rs::UTF_8 => text.into_owned().into_bytes(),
+        _ => source,
+    }
+}
+
 impl Renderer {
     pub(super) fn new(
         scope: &TaskScope,
@@ -91,7 +99,7 @@ impl Renderer {
                 let is_rendered = self.ledger.rendered.contains_key(&index) && destination.exists();
                 match read.doing(format_args!("read its source {name:?}")) {
                     Err(error) if error.kind() == ErrorKind::NotFound && is_rendered => None,
-                    other => Some(other.map_err(|cause| io_failure(spec, cause))?),
+                    other => Some(from_utf16(other.map_err(|cause| io_failure(spec, cause))?)),
                 }
             }
         };
