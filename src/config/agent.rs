@@ -14,6 +14,7 @@ use super::telemetry::Telemetry;
 use super::{client, consul, hcl1, json, keys, tls, variables, vault};
 use crate::model::{ClientSettings, TlsConfig};
 use crate::schema::tree::{Entry, Place, Source};
+use crate::schema::value::Value;
 use crate::schema::{Config, ConfigError};
 
 /// The settings in a set of Nomad agent files, in HCL 1 or JSON.
@@ -133,6 +134,7 @@ impl AgentConfig {
                 .with_help("give it to `hostler run`"));
         }
         keys::TOP.check(top, &mut self.warnings)?;
+        self.warn_of_log_destinations(top)?;
         replace(&mut self.plugin_dir, top.text("plugin_dir")?);
         replace(&mut self.data_dir, top.text("data_dir")?);
         replace(&mut self.runtime_dir, top.text("runtime_dir")?);
@@ -174,9 +176,22 @@ impl AgentConfig {
         keys::warn(&mut self.warnings, || place.error(message()));
     }
 
+    /// Whoever sets one of these would look for the log in the wrong place.
+    fn warn_of_log_destinations(&mut self, top: Section<'_>) -> Parsed<()> {
+        let has_file = top.text("log_file")?.is_some();
+        let has_syslog = top.get("enable_syslog", Value::to_bool)? == Some(true);
+        for (key, is_set) in [("log_file", has_file), ("enable_syslog", has_syslog)] {
+            if is_set {
+                let message = "it has no effect: the agent logs to stderr";
+                keys::warn(&mut self.warnings, || top.error(key, message));
+            }
+        }
+        Ok(())
+    }
+
     fn add_client(&mut self, client: Section<'_>) -> Parsed<()> {
         keys::CLIENT.check(client, &mut self.warnings)?;
-        self.client.merge(client::read(client)?);
+        self.client.merge(client::read(client, &mut self.warnings)?);
         client::check_ranges(client, &self.client)?;
         let port = |key| client::positive::<u16>(client, key, 65535);
         replace(&mut self.client_min_port, port("client_min_port")?);

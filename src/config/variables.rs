@@ -4,14 +4,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cursor::Parsed;
+use super::keys;
 use super::section::Section;
 use crate::model::ClientSettings;
 use crate::schema::value::Value;
 
-/// They tune queries to Consul, Vault and Nomad servers. hostler's read from the leader, and are tried
-/// again without end.
-const FOR_SERVERS: [&str; 5] =
-    ["block_query_wait", "consul_retry", "max_stale", "nomad_retry", "vault_retry"];
+const RETRIES: &str = "a query is tried again without end, and its task keeps its files";
+/// They tune queries to Consul, Vault and Nomad servers. Each has what hostler does instead.
+const WITHOUT_EFFECT: [(&str, &str); 5] = [
+    ("block_query_wait", "a query blocks for up to 5 minutes"),
+    ("consul_retry", RETRIES),
+    ("max_stale", "a query reads from the leader"),
+    ("nomad_retry", RETRIES),
+    ("vault_retry", RETRIES),
+];
 const FOR_TEMPLATES: [&str; 6] = [
     "disable_file_sandbox",
     "function_blacklist",
@@ -22,8 +28,11 @@ const FOR_TEMPLATES: [&str; 6] = [
 ];
 
 /// What one `client { template { } }` sets.
-pub(super) fn template(block: Section<'_>) -> Parsed<ClientSettings> {
-    block.only(&[&FOR_TEMPLATES[..], &FOR_SERVERS].concat())?;
+pub(super) fn template(block: Section<'_>, warnings: &mut Vec<String>) -> Parsed<ClientSettings> {
+    block.only(&[&FOR_TEMPLATES[..], &WITHOUT_EFFECT.map(|(key, _)| key)].concat())?;
+    for (key, instead) in WITHOUT_EFFECT.into_iter().filter(|(key, _)| block.entry(key).is_some()) {
+        keys::warn(warnings, || block.error(key, format!("it has no effect: {instead}")));
+    }
     let [template_wait_min, template_wait_max] = wait(block, "wait")?;
     let [template_bound_min, template_bound_max] = wait(block, "wait_bounds")?;
     Ok(ClientSettings {
