@@ -71,7 +71,7 @@ fn switch(name: &str) -> Result<Option<bool>, String> {
 }
 
 fn agent_token(settings: &ConsulSettings) -> Result<Option<String>, String> {
-    let read = |path: String| match std::fs::read_to_string(&path) {
+    let read = |path: String| match crate::sys::files::read_text(path.as_ref()) {
         Ok(text) => Ok(text.trim().to_owned()),
         Err(cause) => Err(format!("CONSUL_HTTP_TOKEN_FILE, {path:?}, cannot be read: {cause}")),
     };

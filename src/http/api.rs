@@ -173,7 +173,9 @@ impl Resolver for Fixed {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
-    std::fs::read(path).map_err(|cause| format!("{path:?} cannot be read: {cause}"))
+    crate::sys::files::read_text(path)
+        .map(String::into_bytes)
+        .map_err(|cause| format!("{path:?} cannot be read: {cause}"))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

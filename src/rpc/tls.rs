@@ -37,7 +37,7 @@ impl Certificates {
     pub(crate) fn load(settings: &TlsConfig) -> Result<Self, RpcError> {
         let chain = read_certificates("cert_file", settings.cert_file.as_deref())?;
         let key_file = required("key_file", settings.key_file.as_deref())?;
-        let key = PrivateKeyDer::from_pem_file(key_file)
+        let key = PrivateKeyDer::from_pem_slice(read("key_file", key_file)?.as_bytes())
             .map_err(|why| unreadable("key_file", key_file, &why))?;
         let needs_authority = settings.rpc || settings.verify_https_client;
         let authorities = match settings.ca_file.as_deref() {
@@ -113,12 +113,17 @@ fn invalid(key: &str, why: &dyn Display) -> RpcError {
     RpcError::Tls(format!("tls.{key} cannot be used: {why}"))
 }
 
+fn read(key: &str, file: &Path) -> Result<String, RpcError> {
+    crate::sys::files::read_text(file).map_err(|why| unreadable(key, file, &why))
+}
+
 fn read_certificates(
     key: &str,
     file: Option<&Path>,
 ) -> Result<Vec<CertificateDer<'static>>, RpcError> {
     let file = required(key, file)?;
-    let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let all: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read(key, file)?.as_bytes()).collect();
     match all.map_err(|why| unreadable(key, file, &why))? {
         none if none.is_empty() => Err(unreadable(key, file, &"it holds no certificate")),
         all => Ok(all),

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -31,6 +31,17 @@ pub(crate) fn private_dir(path: &Path) -> io::Result<()> {
 /// Opens a file that only this user can read, for reading and writing, and creates it if need be.
 pub(crate) fn private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// Reads a token or a PEM file of up to 4 MiB. Bytes that are no text are replaced, since a PEM file may
+/// have any comment. Byte order marks are dropped, also where files have been joined into a bundle.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    const MAX_BYTES: u64 = 4 << 20;
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+        return Err(io::Error::other("it is over 4 MiB: check that it is the right file"));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{feff}', ""))
 }
 
 /// The `/proc/self/fd` path of `open`, for a call that takes only paths. It is valid until `open`

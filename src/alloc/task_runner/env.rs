@@ -13,9 +13,11 @@ use crate::sys::address::NodeAddress;
 use crate::sys::isolation::privileges::User;
 use crate::sys::{attributes, machine};
 
-/// What a task does not inherit unless `env.denylist` is set: Nomad's list of tokens and licences.
+/// What a task does not inherit unless `env.denylist` is set: Nomad's list of tokens and licences, and
+/// the agent's password for Consul.
 const DENIED: &str = "AWS_ACCESS_KEY_ID AWS_METADATA_URL AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN \
-    CONSUL_HTTP_TOKEN CONSUL_HTTP_TOKEN_FILE CONSUL_LICENSE CONSUL_LICENSE_PATH CONSUL_TOKEN \
+    CONSUL_HTTP_AUTH CONSUL_HTTP_TOKEN CONSUL_HTTP_TOKEN_FILE \
+    CONSUL_LICENSE CONSUL_LICENSE_PATH CONSUL_TOKEN \
     GOOGLE_APPLICATION_CREDENTIALS GOOGLE_OAUTH_ACCESS_TOKEN NOMAD_LICENSE NOMAD_LICENSE_PATH \
     NOMAD_TOKEN VAULT_LICENSE VAULT_LICENSE_PATH VAULT_TOKEN";
 /// It would let a task register a node.

@@ -201,10 +201,21 @@ fn tls_and_the_token_come_from_the_block_or_the_variables() {
     );
     let consul = Consul::start(&rig, &namespace, &format!("{ACLS}\n{files}\n{listeners}"));
     consul.put("/v1/kv/colour", "blue");
-    let token_file = rig.write("token", format!("{ROOT}\n")).display().to_string();
+    // The files of the variables are as Windows saves them, and the bundle is joined from two.
+    let windows = |text: String| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let resaved = |path: &str| windows(std::fs::read_to_string(path).unwrap());
+    let utf16 = |text: String| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let [token_file, ca, cert, key] = [
+        ("token", windows(format!("{ROOT}\n")).into_bytes()),
+        ("bundle.pem", (resaved(&cert) + &resaved(&ca)).into_bytes()),
+        ("utf16.pem", utf16(resaved(&cert))),
+        ("marked.key", resaved(&key).into_bytes()),
+    ]
+    .map(|(name, bytes)| rig.write(name, bytes).display().to_string());
     let variables = [
         ("CONSUL_HTTP_ADDR", "https://127.0.0.1:8501"),
         ("CONSUL_HTTP_TOKEN_FILE", &token_file),
+        ("CONSUL_HTTP_AUTH", "user:password"),
         ("CONSUL_CACERT", &ca),
         ("CONSUL_CLIENT_CERT", &cert),
         ("CONSUL_CLIENT_KEY", &key),
@@ -223,11 +234,17 @@ fn tls_and_the_token_come_from_the_block_or_the_variables() {
         rig.configure(&format!("{AGENT}\nconsul {{\n {block}\n }}"));
         let (agent, id) = (hostler_in(&rig, &namespace, variables), format!("job{number}"));
         let blocks = service_at(&id, 1, "") + &template("{{ key `colour` }}", "local/x", "");
-        let alloc = submit(&rig, &id, &service_job(&id, &sleeper("work", &blocks)));
+        let script = "echo auth=$CONSUL_HTTP_AUTH > local/auth; exec sleep 1000";
+        let alloc = submit(
+            &rig,
+            &id,
+            &service_job(&id, &crate::rig::task("work", "raw_exec", script, &blocks)),
+        );
         match refusal {
             Some(why) => drop(event(&rig, &id, why)),
             None => {
                 rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
+                rendered(alloc["Dir"].as_str().unwrap(), "work/local/auth", "auth=\n");
                 consul.wait_for_services(&[&id]);
             }
         }
@@ -249,6 +266,7 @@ fn a_bad_block_is_refused_with_its_cause() {
             "holds no certificate",
         ),
         ("address = \"127.0.0.1:1\"\n ssl = true\n cert_file = \"agent.hcl\"", "give both"),
+        ("address = \"127.0.0.1:1\"\n ssl = true\n ca_file = \"/dev/zero\"", "over 4 MiB"),
     ] {
         cli(&rig_with(block), "agent").fails(2, &["consul", why]);
     }
