@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use crate::sys::backoff::{doubled, with_jitter};
+
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Doubles its pause up to a cap, with jitter, so that the nodes of a cluster do not call in step.
@@ -27,8 +29,8 @@ impl Retry {
         if error != said {
             log::log!(self.level, "cannot {}, which is tried again: {error}", self.what);
         }
-        self.failing = Some(((pause * 2).min(self.longest), error));
-        pause - pause * (crate::sys::random() % 1000) as u32 / 2000
+        self.failing = Some((doubled(pause, 1, self.longest), error));
+        with_jitter(pause, 50)
     }
 
     /// Returns whether the try before had failed.

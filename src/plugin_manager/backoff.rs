@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::loader::Timing;
+use crate::sys::backoff::{doubled, with_jitter};
 
 /// An exponential back-off with a cap and jitter. It resets after a stable run.
 pub(super) struct Backoff {
@@ -31,8 +32,8 @@ impl Backoff {
             self.next = self.timing.backoff_initial;
         }
         let full = self.next;
-        self.next = (full * 2).min(self.timing.backoff_max);
-        full - full * (crate::sys::random() % 1000) as u32 / 2000
+        self.next = doubled(full, 1, self.timing.backoff_max);
+        with_jitter(full, 50)
     }
 }
 

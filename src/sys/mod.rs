@@ -6,6 +6,8 @@ pub(crate) mod address;
 pub(crate) mod address_selection;
 #[cfg(feature = "host")]
 pub(crate) mod attributes;
+#[cfg(feature = "host")]
+pub(crate) mod backoff;
 #[cfg(feature = "tasks")]
 pub(crate) mod beneath;
 #[cfg(feature = "host")]

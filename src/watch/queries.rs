@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::subscriber::{Subscriber, Topic};
 use crate::plugin::{Cancel, Canceller};
+use crate::sys::backoff::{doubled, with_jitter};
 use crate::sys::thread::{Thread, lock};
 
 /// The most queries to one server.
@@ -17,8 +18,7 @@ const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(15);
 
 /// The pause after that many failures in a row. It doubles from about a quarter of a second.
 pub(crate) fn retry_pause(failures: u32) -> Duration {
-    let pause = Duration::from_millis(125 << failures.min(8)).min(LONGEST_RETRY_PAUSE);
-    pause - pause / 1000 * (crate::sys::random() % 250) as u32
+    with_jitter(doubled(Duration::from_millis(125), failures, LONGEST_RETRY_PAUSE), 25)
 }
 
 type Fetch<V> = Box<dyn FnMut(u64, &Cancel) -> Result<(u64, V), String> + Send>;

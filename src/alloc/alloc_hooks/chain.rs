@@ -1,18 +1,15 @@
 //! Takes one allocation's hooks through a step, in order, and tries again what has failed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{AllocHook, Step};
 use crate::alloc::hook_state::{AllocOutput, HookRecord};
-use crate::alloc::hooks::check_cancel;
+use crate::alloc::hooks::{check_cancel, step_retry_pause};
 use crate::alloc::record::{AllocSpec, Stage};
 use crate::alloc::shared::Shared;
 use crate::alloc::view::AllocView;
 use crate::plugin::{Cancel, PluginError};
 use crate::sys::shortage::{is_disk_full, is_shortage};
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -211,6 +208,6 @@ impl Failures {
                 format!("its allocation {}, which is tried again: {}", self.what, self.reported);
             (0..alloc.tasks.len()).for_each(|index| alloc.add_warning(index, &text));
         }
-        cancel.wait(Duration::from_millis(50 << self.count.min(10)).min(LONGEST_PAUSE))
+        cancel.wait(step_retry_pause(self.count))
     }
 }

@@ -59,6 +59,7 @@ use super::scope::TaskScope;
 use super::task_runner::env::HookVariables;
 use crate::model::{Capabilities, DeviceNode, TaskMount};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
+use crate::sys::backoff::doubled;
 
 /// Polling interval for the few waits that cannot select on a cancellation token.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -195,6 +196,11 @@ impl Hooks {
         let results: Vec<_> = self.0.iter_mut().rev().map(|hook| hook.tear_down(scope)).collect();
         results.into_iter().collect()
     }
+}
+
+/// The pause before a step that must succeed is tried again, after that many failures in a row.
+pub(super) fn step_retry_pause(failures: u32) -> Duration {
+    doubled(Duration::from_millis(50), failures, Duration::from_secs(30))
 }
 
 pub(super) fn check_cancel(cancel: &Cancel) -> Result<(), PluginError> {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::select;
 
+use crate::alloc::hooks::step_retry_pause;
 use crate::alloc::inbox::Requests;
 use crate::alloc::record::Halt;
 use crate::alloc::scope::TaskScope;
@@ -43,8 +44,6 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    const LONGEST: Duration = Duration::from_secs(30);
-
     pub(super) fn new(what: &'static str) -> Self {
         Self { what, failures: 0 }
     }
@@ -55,7 +54,7 @@ impl Backoff {
             scope.alloc.add_warning(scope.index, &format!("{}: {cause}", self.what));
             scope.save(|_| ());
         }
-        let pause = Duration::from_millis(50 << self.failures.min(10)).min(Self::LONGEST);
+        let pause = step_retry_pause(self.failures);
         match scope.view().inbox.token(|requests| requests.detach).wait(pause) {
             true => Err(Detached),
             false => Ok(()),
