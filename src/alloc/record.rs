@@ -112,10 +112,7 @@ impl AllocSpec {
 
     /// The id of the periodic or parameterized job that has launched its job.
     pub(crate) fn parent_job_id(&self) -> Option<&str> {
-        // Only a launch puts a slash in a local job's id, and earlier releases stored no parent.
-        let from_id =
-            || Some(self.job.id.id.rsplit_once('/').filter(|_| self.cluster.is_none())?.0);
-        self.job.parent_id.as_deref().or_else(from_id)
+        self.job.parent_id.as_deref()
     }
 
     /// Whether a source keeps it, so that its stopped tasks can run again.

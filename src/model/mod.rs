@@ -26,6 +26,7 @@ mod id_set;
 mod machine;
 #[cfg(feature = "host")]
 mod node;
+mod null;
 mod plugin;
 mod process;
 #[cfg(feature = "tasks")]
@@ -57,6 +58,7 @@ pub use machine::{Core, Topology};
 pub use node::Node;
 #[cfg(feature = "host")]
 pub(crate) use node::{Entry, Reported};
+pub(crate) use null::null_as_default;
 pub use plugin::{PluginInfo, PluginKind};
 pub(crate) use process::ProcessId;
 #[cfg(feature = "tasks")]

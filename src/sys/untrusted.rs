@@ -10,11 +10,11 @@ use rustix::fs::{Mode, OFlags};
 
 use super::files::pinned;
 
-const UNFOLLOWED: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+pub(crate) const NO_FOLLOW: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
 /// Opens a directory, unless the last step of `path` is a symlink.
 pub(crate) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(path, OFlags::DIRECTORY | UNFOLLOWED, Mode::empty())?)
+    Ok(rustix::fs::open(path, OFlags::DIRECTORY | NO_FOLLOW, Mode::empty())?)
 }
 
 /// Opens `name` in `dir` without blocking, if `accepts` takes what is there. A symlink is not
@@ -25,7 +25,7 @@ pub(crate) fn open_if(
     access: OFlags,
     accepts: impl FnOnce(&Metadata) -> bool,
 ) -> io::Result<Option<File>> {
-    let found = rustix::fs::openat(dir, name.as_ref(), OFlags::PATH | UNFOLLOWED, Mode::empty())?;
+    let found = rustix::fs::openat(dir, name.as_ref(), OFlags::PATH | NO_FOLLOW, Mode::empty())?;
     let found = File::from(found);
     if !accepts(&found.metadata()?) {
         return Ok(None);

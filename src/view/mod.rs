@@ -19,7 +19,7 @@ pub mod service;
 #[cfg(feature = "tasks")]
 pub mod task;
 #[cfg(feature = "tasks")]
-mod time;
+pub(crate) mod time;
 #[cfg(feature = "tasks")]
 pub mod volume;
 

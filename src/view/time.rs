@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-pub(super) fn nanoseconds(time: SystemTime) -> u64 {
+/// Since 1970, and within the range of Go's `int64`.
+pub(crate) fn nanoseconds(time: SystemTime) -> u64 {
     let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since.as_nanos().try_into().unwrap_or(u64::MAX)
+    since.as_nanos().min(i64::MAX as u128) as u64
 }

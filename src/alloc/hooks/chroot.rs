@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MoveMountFlags};
 
-use super::dirs::{UNFOLLOWED, ensure, open};
+use super::dirs::{ensure, open};
 use super::{HookOutput, Start, TaskHook};
 use crate::alloc::snapshot::TaskSnapshot;
 use crate::model::FsIsolation;
@@ -19,6 +19,7 @@ use crate::sys::isolation::Doing;
 use crate::sys::isolation::bind::Bind;
 use crate::sys::isolation::mounts::Detached;
 use crate::sys::isolation::system::{Layout, SystemFiles};
+use crate::sys::untrusted::NO_FOLLOW;
 
 /// Its mounts go with the others in the task's directory.
 pub(super) struct Chroot;
@@ -92,7 +93,7 @@ fn attach(tree: &OwnedFd, own: &OwnedFd, inside: &Path) -> io::Result<()> {
     let file = if is_dir { None } else { parts.next_back() };
     let mut point = descend(own, parts)?;
     if let Some(name) = file {
-        let flags = OFlags::CREATE | OFlags::NONBLOCK | UNFOLLOWED;
+        let flags = OFlags::CREATE | OFlags::NONBLOCK | NO_FOLLOW;
         point = rustix::fs::openat(&point, name, flags, Mode::RUSR)?;
     }
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;

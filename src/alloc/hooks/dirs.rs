@@ -17,8 +17,7 @@ use rustix::process::geteuid;
 use crate::sys::files;
 use crate::sys::isolation::privileges::User;
 use crate::sys::isolation::{Doing, acl};
-
-pub(super) const UNFOLLOWED: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+use crate::sys::untrusted::NO_FOLLOW;
 
 /// The mode that a directory has from `mkdir` until it has its owner and its real mode. It tells a
 /// host that died in between from a task that has closed a directory with `chmod 700`.
@@ -26,7 +25,7 @@ const UNFINISHED: Mode = Mode::RWXU.union(Mode::SVTX);
 
 /// Opens the directory `name` in `parent`, unless it is a link.
 pub(super) fn open(parent: impl std::os::fd::AsFd, name: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::openat(parent, name.as_ref(), OFlags::DIRECTORY | UNFOLLOWED, Mode::empty())?)
+    Ok(rustix::fs::openat(parent, name.as_ref(), OFlags::DIRECTORY | NO_FOLLOW, Mode::empty())?)
 }
 
 /// Opens a directory, and makes it first if need be.

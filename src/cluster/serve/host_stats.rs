@@ -10,6 +10,7 @@ use super::acl::Caller;
 use super::usage::{self, GroupStats};
 use crate::rpc::{CallError, Ignored};
 use crate::sys::load::{self, CpuMeter, DiskLoad, MemoryLoad};
+use crate::view::time::nanoseconds;
 
 /// Nothing is measured until a user asks, so the use of processors is that of this short time.
 const SAMPLE_TIME: Duration = Duration::from_millis(250);
@@ -61,7 +62,7 @@ pub(super) fn of_node(caller: &Caller<'_>, _: Ignored) -> Result<Reply, CallErro
         alloc_dir_stats: of_allocs.map_or(json!({}), |load| disk_json("", "".as_ref(), &load)),
         device_stats: usage::of_devices(member, &|_, _| true),
         uptime: load::uptime(),
-        timestamp: usage::nanoseconds(SystemTime::now()),
+        timestamp: nanoseconds(SystemTime::now()),
     };
     Ok(Reply { host_stats })
 }

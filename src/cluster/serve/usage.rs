@@ -11,6 +11,7 @@ use crate::cluster::member::Member;
 use crate::model::{CpuUsage, DeviceGroupStats, MemoryUsage, ResourceUsage};
 use crate::rpc::{CallError, GoTime};
 use crate::task::Phase;
+use crate::view::time::nanoseconds;
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -84,10 +85,6 @@ pub(super) fn of_devices(
     };
     let groups = member.shared().host.registry.stats(&[], Duration::ZERO);
     groups.into_iter().map(convert).filter(|group| !group.instance_stats.is_empty()).collect()
-}
-
-pub(super) fn nanoseconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().min(i64::MAX as u128) as u64
 }
 
 /// A task that does not run is left out, and so is one whose driver cannot say.

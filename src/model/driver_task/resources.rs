@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::null_as_default;
+
 /// What a task may use. Zero means that nothing was asked for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,13 +60,9 @@ pub struct LinuxResources {
     /// The full path of the cgroup that the host has made for it, if any.
     pub cpuset_cgroup: String,
     /// Its part of the node's compute, from 0 to 1.
-    #[serde(deserialize_with = "number_or_zero")]
+    // A plugin may send a NaN.
+    #[serde(deserialize_with = "null_as_default")]
     pub percent_ticks: f64,
-}
-
-/// JSON writes a NaN, which a plugin may send, as null.
-fn number_or_zero<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// A host interface, and a task's ports on it.

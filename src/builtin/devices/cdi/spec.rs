@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Deserializer};
 
-use crate::model::shorten;
+use crate::model::{null_as_default, shorten};
 
 /// The released versions, oldest first.
 const VERSIONS: [&str; 10] =
@@ -20,11 +20,11 @@ const MAX_EDITS: usize = 200_000;
 pub(super) struct Spec {
     cdi_version: String,
     pub(super) kind: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) annotations: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) devices: Vec<SpecDevice>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) container_edits: Edits,
 }
 
@@ -32,27 +32,27 @@ pub(super) struct Spec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct SpecDevice {
     pub(super) name: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) annotations: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) container_edits: Edits,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Edits {
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "null_as_default")]
     pub(super) env: Vec<String>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "null_as_default")]
     pub(super) device_nodes: Vec<NodeEdit>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "null_as_default")]
     pub(super) mounts: Vec<MountEdit>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "null_as_default")]
     pub(super) hooks: Vec<Hook>,
-    #[serde(alias = "additionalGIDs", deserialize_with = "or_default")]
+    #[serde(alias = "additionalGIDs", deserialize_with = "null_as_default")]
     pub(super) additional_gids: Vec<u32>,
     pub(super) intel_rdt: Option<IgnoredAny>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "null_as_default")]
     pub(super) net_devices: Vec<IgnoredAny>,
 }
 
@@ -60,16 +60,16 @@ pub(super) struct Edits {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct NodeEdit {
     pub(super) path: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) host_path: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) r#type: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) major: u32,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) minor: u32,
     pub(super) file_mode: Option<u32>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) permissions: String,
     pub(super) uid: Option<u32>,
     pub(super) gid: Option<u32>,
@@ -80,9 +80,9 @@ pub(super) struct NodeEdit {
 pub(super) struct MountEdit {
     pub(super) host_path: String,
     pub(super) container_path: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) r#type: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) options: Vec<String>,
 }
 
@@ -91,20 +91,13 @@ pub(super) struct MountEdit {
 pub(super) struct Hook {
     pub(super) hook_name: String,
     pub(super) path: String,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub(super) args: Vec<String>,
     /// This and the timeout are for the hook's process, and none is started.
     #[serde(default, rename = "env")]
     _env: IgnoredAny,
     #[serde(default, rename = "timeout")]
     _timeout: IgnoredAny,
-}
-
-/// Go writes an empty list as null.
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    from: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, String> {

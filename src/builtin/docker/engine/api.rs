@@ -10,26 +10,19 @@ use serde_json::Value;
 use super::client::Engine;
 use super::error::{EngineError, found};
 use super::time::parse_time;
-use crate::model::shorten;
+use crate::model::{null_as_default, shorten};
 use crate::plugin::Cancel;
 
 const MAX_WARNINGS: usize = 32;
 const MAX_WARNING_BYTES: usize = 1024;
 
-/// Go writes an empty list or map as null.
-fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    from: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
-}
-
 fn warnings<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    let all: Vec<String> = nullable(from)?;
+    let all: Vec<String> = null_as_default(from)?;
     Ok(all.iter().take(MAX_WARNINGS).map(|it| shorten(it, MAX_WARNING_BYTES).into()).collect())
 }
 
 fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
-    Ok(parse_time(&nullable::<_, String>(from)?))
+    Ok(parse_time(&null_as_default::<_, String>(from)?))
 }
 
 #[derive(Debug, Deserialize)]
@@ -41,7 +34,7 @@ pub(in super::super) struct Container {
     pub state: State,
     pub config: Config,
     pub host_config: Value,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub network_settings: NetworkSettings,
 }
 
@@ -63,7 +56,7 @@ pub(in super::super) struct State {
 pub(in super::super) struct Config {
     pub tty: bool,
     pub stop_signal: Value,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "null_as_default")]
     pub labels: BTreeMap<String, String>,
 }
 
@@ -72,7 +65,7 @@ pub(in super::super) struct Config {
 pub(in super::super) struct NetworkSettings {
     /// The path of its network namespace.
     pub sandbox_key: String,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "null_as_default")]
     pub networks: BTreeMap<String, Addresses>,
 }
 
@@ -90,13 +83,13 @@ pub(in super::super) struct Addresses {
 #[serde(rename_all = "PascalCase")]
 pub(in super::super) struct ListedContainer {
     pub id: String,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub names: Vec<String>,
     /// Seconds since 1970.
     pub created: u64,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub labels: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub mounts: Vec<ListedMount>,
 }
 
@@ -110,7 +103,7 @@ pub(in super::super) struct ListedMount {
 #[serde(rename_all = "PascalCase")]
 pub(in super::super) struct Image {
     pub id: String,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub repo_tags: Vec<String>,
 }
 
