@@ -40,6 +40,7 @@ SECTIONS {
             .text*7hostler8template*                        .text*_$LT$hostler..template..*
             .text*7hostler4tool*                            .text*_$LT$hostler..tool..*
             .text*7hostler5vault*                           .text*_$LT$hostler..vault..*
+            .text*7hostler4view5alloc*                      .text*_$LT$hostler..view..alloc..*
             .text*7hostler4view3job*                        .text*_$LT$hostler..view..job..*
             .text*7hostler4view4task*                       .text*_$LT$hostler..view..task..*
             .text*7hostler4wire10driver_rpc8messages*       .text*_$LT$hostler..wire..driver_rpc..messages..*

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::alloc::AllocView;
 use super::csi::TopologyView;
-use super::job::{AllocView, nanoseconds};
+use super::time::nanoseconds;
 use super::volume::CapabilityView;
 use crate::model::CsiInfo;
 use crate::task::{CsiVolumeCapability, CsiVolumeInfo};

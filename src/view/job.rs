@@ -1,4 +1,4 @@
-//! The JSON form of jobs, allocations and their files, with the names of Nomad's API.
+//! The JSON form of jobs, their versions and their plans, with the names of Nomad's API.
 //!
 //! As there, a number that is a time counts nanoseconds since 1970.
 
@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::deployment::{DeploymentStatusView, DeploymentView};
+use super::alloc::AllocView;
+use super::deployment::DeploymentView;
 use super::node::FailingJobView;
-use super::task::ExitView;
-pub(super) use super::time::nanoseconds;
+use super::time::nanoseconds;
 use crate::Host;
 use crate::model::format_time;
 use crate::task::{
-    AllocInfo, AllocPhase, ChildJob, FieldChange, FileInfo, Job, JobPhase, JobPlan, JobStatus,
-    JobVersion, Launched, Phase, Submitted, TaskInfo,
+    AllocPhase, ChildJob, FieldChange, Job, JobPhase, JobPlan, JobStatus, JobVersion, Launched,
+    Submitted,
 };
 
 /// A job in the JSON of Nomad's API, which is also a job file.
@@ -181,192 +181,6 @@ pub fn failing_jobs(host: &Host) -> Vec<FailingJobView> {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct AllocView {
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub namespace: String,
-    #[serde(rename = "JobID")]
-    pub job_id: String,
-    pub job_version: Option<u64>,
-    pub task_group: String,
-    /// `run` or `stop`.
-    pub desired_status: String,
-    pub client_status: String,
-    pub task_states: BTreeMap<String, TaskStateView>,
-    #[serde(default)]
-    pub checks: Vec<super::service::CheckJson>,
-    pub allocated_resources: AllocatedView,
-    #[serde(default)]
-    pub network_status: Option<NetworkStatusView>,
-    #[serde(rename = "DeploymentID", default)]
-    pub deployment_id: String,
-    pub deployment_status: Option<DeploymentStatusView>,
-    pub previous_allocation: String,
-    pub reschedule_time: Option<u64>,
-    pub dir: String,
-    pub create_time: u64,
-    pub modify_time: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct NetworkStatusView {
-    pub interface_name: String,
-    pub address: String,
-    #[serde(rename = "AddressIPv6")]
-    pub address_ipv6: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct TaskStateView {
-    /// What `hostler task` knows it by.
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub driver: String,
-    /// `pending`, `running` or `dead`.
-    pub state: String,
-    pub failed: bool,
-    pub restarts: u32,
-    #[serde(flatten)]
-    pub exit: ExitView,
-    pub started_at: Option<String>,
-    pub finished_at: Option<String>,
-    pub events: Vec<TaskEventView>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct TaskEventView {
-    #[serde(rename = "Type")]
-    pub kind: String,
-    pub time: u64,
-    pub display_message: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct AllocatedView {
-    pub tasks: BTreeMap<String, TaskResourcesView>,
-    pub shared: SharedResourcesView,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct TaskResourcesView {
-    pub cpu: AllocatedCpuView,
-    pub memory: AllocatedMemoryView,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct AllocatedCpuView {
-    pub cpu_shares: u32,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct AllocatedMemoryView {
-    #[serde(rename = "MemoryMB")]
-    pub memory_mb: u32,
-    #[serde(rename = "MemoryMaxMB")]
-    pub memory_max_mb: i64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct SharedResourcesView {
-    pub ports: Vec<PortView>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct PortView {
-    pub label: String,
-    pub value: i32,
-    pub to: i32,
-    #[serde(rename = "HostIP")]
-    pub host_ip: String,
-}
-
-impl From<AllocInfo> for AllocView {
-    fn from(alloc: AllocInfo) -> Self {
-        let deployment_status = DeploymentStatusView::of(&alloc);
-        let events = alloc.tasks.iter().filter_map(|task| task.events.last());
-        let modified = events.map(|event| event.time).chain(alloc.finished_at).max();
-        let resources = |TaskInfo { name, resources, .. }: &TaskInfo| {
-            let memory = AllocatedMemoryView {
-                memory_mb: resources.memory_mb,
-                memory_max_mb: resources.memory_max(),
-            };
-            let cpu = AllocatedCpuView { cpu_shares: resources.cpu_mhz };
-            (name.clone(), TaskResourcesView { cpu, memory })
-        };
-        let ports = alloc.ports.into_iter().map(|port| PortView {
-            label: port.label,
-            value: port.value,
-            to: port.to,
-            host_ip: port.host_ip,
-        });
-        Self {
-            checks: alloc.checks.iter().map(Into::into).collect(),
-            id: alloc.id,
-            name: alloc.name,
-            namespace: alloc.job.namespace,
-            job_id: alloc.job.id,
-            job_version: alloc.job_version,
-            task_group: alloc.group,
-            desired_status: if alloc.stop_requested { "stop" } else { "run" }.into(),
-            client_status: alloc.phase.to_string(),
-            allocated_resources: AllocatedView {
-                tasks: alloc.tasks.iter().map(resources).collect(),
-                shared: SharedResourcesView { ports: ports.collect() },
-            },
-            network_status: alloc.network.map(|network| NetworkStatusView {
-                interface_name: network.interface,
-                address: network.address,
-                address_ipv6: network.address_ipv6,
-            }),
-            task_states: alloc.tasks.into_iter().map(|it| (it.name.clone(), it.into())).collect(),
-            deployment_id: alloc.deployment_id.unwrap_or_default(),
-            deployment_status,
-            previous_allocation: alloc.previous.unwrap_or_default(),
-            reschedule_time: alloc.reschedule_at.map(nanoseconds),
-            dir: alloc.dir.display().to_string(),
-            create_time: nanoseconds(alloc.created_at),
-            modify_time: nanoseconds(modified.unwrap_or(alloc.created_at)),
-        }
-    }
-}
-
-impl From<TaskInfo> for TaskStateView {
-    fn from(task: TaskInfo) -> Self {
-        let state = match task.phase {
-            Phase::Pending => "pending",
-            Phase::Running | Phase::Stopping => "running",
-            Phase::Complete | Phase::Failed | Phase::Stopped => "dead",
-        };
-        let events = task.events.into_iter().map(|event| TaskEventView {
-            kind: event.kind.to_string(),
-            time: nanoseconds(event.time),
-            display_message: event.text,
-        });
-        Self {
-            id: task.id,
-            driver: task.driver,
-            state: state.into(),
-            failed: task.phase == Phase::Failed,
-            restarts: task.restarts,
-            exit: ExitView::of_task(task.exit, task.error),
-            started_at: task.started_at.map(format_time),
-            finished_at: task.finished_at.map(format_time),
-            events: events.collect(),
-        }
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
 pub struct SubmittedView {
     #[serde(rename = "ID")]
     pub id: String,
@@ -516,75 +330,6 @@ impl From<JobPlan> for PlanView {
             refusal: plan.refusal,
             waits_for_device: plan.waits_for_device,
             next_periodic_launch: plan.next_launch.map(format_time),
-        }
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct FileView {
-    pub name: String,
-    pub is_dir: bool,
-    pub size: u64,
-    /// As `ls -l` prints it.
-    pub file_mode: String,
-    pub mod_time: String,
-}
-
-impl From<FileInfo> for FileView {
-    fn from(file: FileInfo) -> Self {
-        use rustix::fs::FileType;
-        let kind = match FileType::from_raw_mode(file.mode) {
-            FileType::Directory => 'd',
-            FileType::Symlink => 'l',
-            FileType::Fifo => 'p',
-            FileType::Socket => 's',
-            FileType::CharacterDevice => 'c',
-            FileType::BlockDevice => 'b',
-            FileType::RegularFile | FileType::Unknown => '-',
-        };
-        let bits = "rwxrwxrwx".chars().zip((0..9).rev());
-        let bits = bits.map(|(letter, bit)| if file.mode >> bit & 1 == 1 { letter } else { '-' });
-        Self {
-            name: file.name.to_string_lossy().into_owned(),
-            is_dir: file.is_dir,
-            size: file.size,
-            file_mode: [kind].into_iter().chain(bits).collect(),
-            mod_time: format_time(file.modified),
-        }
-    }
-}
-
-/// What Nomad lists of a node, beside what its plugins report.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct NodeIdentityView {
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub datacenter: String,
-    pub node_class: String,
-    pub node_pool: String,
-    pub status: String,
-    pub meta: BTreeMap<String, String>,
-}
-
-#[cfg(feature = "cli")]
-impl NodeIdentityView {
-    pub(crate) fn of(host: &Host) -> Self {
-        let properties = host.jobs().node_properties();
-        let get = |name: &str| properties.get(name).cloned().unwrap_or_default();
-        let meta = properties.iter().filter_map(|(name, value)| {
-            Some((name.strip_prefix("meta.")?.to_owned(), value.clone()))
-        });
-        Self {
-            id: get("node.unique.id"),
-            name: get("node.unique.name"),
-            datacenter: get("node.datacenter"),
-            node_class: get("node.class"),
-            node_pool: get("node.pool"),
-            status: "ready".into(),
-            meta: meta.collect(),
         }
     }
 }

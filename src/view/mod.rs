@@ -4,6 +4,8 @@
 #![allow(missing_docs, missing_debug_implementations)]
 #![allow(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
+#[cfg(feature = "tasks")]
+pub mod alloc;
 mod csi;
 #[cfg(all(feature = "csi", feature = "jobs"))]
 pub mod csi_volume;
@@ -11,8 +13,12 @@ pub mod csi_volume;
 pub mod deployment;
 mod device;
 #[cfg(feature = "tasks")]
+pub mod file;
+#[cfg(feature = "tasks")]
 pub mod job;
 mod node;
+#[cfg(all(feature = "cli", feature = "tasks"))]
+pub mod node_identity;
 mod serialize;
 #[cfg(feature = "tasks")]
 pub mod service;

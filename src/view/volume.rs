@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::job::{AllocView, nanoseconds};
+use super::alloc::AllocView;
+use super::time::nanoseconds;
 use crate::task::{VolumeAccessMode, VolumeAttachmentMode, VolumeInfo};
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::frames::{Frames, Start, StreamRequest};
 use crate::model::shorten;
 use crate::rpc::{CallError, Channel, GoTime};
 use crate::task::{FileInfo, FileUpdate, GrowingFile, HostedAlloc};
-use crate::view::job::FileView;
+use crate::view::file::FileView;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -7,11 +7,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::task::{Job, Tail, VolumeSpec};
+use crate::view::alloc::AllocView;
 use crate::view::deployment::DeploymentView;
-use crate::view::job::{
-    AllocView, FileView, JobView, LaunchedView, NodeIdentityView, PlanView, SubmittedView,
-    VersionView,
-};
+use crate::view::file::FileView;
+use crate::view::job::{JobView, LaunchedView, PlanView, SubmittedView, VersionView};
+use crate::view::node_identity::NodeIdentityView;
 use crate::view::service::ServiceView;
 use crate::view::task::{ExitView, StatsView, TaskView};
 use crate::view::volume::VolumeView;

@@ -9,7 +9,7 @@ use crate::Host;
 use crate::control::connection::{Connection, ControlError};
 use crate::plugin::Cancel;
 use crate::task::{HostedAlloc, HostedTask, LogStream, StopOptions, TaskChange, TaskError};
-use crate::view::job::NodeIdentityView;
+use crate::view::node_identity::NodeIdentityView;
 
 /// Answers one request, on a thread of its own. An error is sent to the client.
 ///
