@@ -10,7 +10,7 @@ use super::migrate;
 use super::record::{AllocRecord, Assigned, StoredTask, UnacceptedRun};
 use super::shared::Unreadable;
 use crate::job::JobId;
-use crate::model::{PortMapping, StoredHandle};
+use crate::model::{PortMapping, StoredHandle, sort};
 use crate::store::{Record, StateStore, StoreError};
 
 pub(super) struct Loaded {
@@ -113,7 +113,7 @@ pub(super) fn load(store: &dyn StateStore) -> Result<Loaded, StoreError> {
         HookRecord::remove(store, id)?;
     }
     loaded.ids.iter_mut().for_each(|known| known.append(&mut ids));
-    loaded.allocs.sort_by_key(|(record, _)| record.serial);
+    sort::by_key(&mut loaded.allocs, |(record, _)| record.serial);
     Ok(loaded)
 }
 

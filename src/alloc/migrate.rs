@@ -17,7 +17,7 @@ use super::record::{
 };
 use super::restart::Attempts;
 use crate::job::{Group, JobId, JobKind, Port, RestartPolicy, Task};
-use crate::model::{CreatedResources, ExitResult, PortMapping, StoredHandle, TaskNetwork};
+use crate::model::{CreatedResources, ExitResult, PortMapping, StoredHandle, TaskNetwork, sort};
 use crate::store::{Record, StateStore, StoreError};
 use crate::sys::isolation::cgroup::Cgroup;
 
@@ -99,7 +99,7 @@ pub(super) fn migrate(store: &dyn StateStore) -> Result<(), StoreError> {
 }
 
 fn write_allocations(store: &dyn StateStore, mut old: Vec<OldTask>) -> Result<(), StoreError> {
-    old.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
+    sort::by(&mut old, |a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
     let mut allocs = BTreeMap::new();
     for task in old {
         let serial = allocs.len() as u64;

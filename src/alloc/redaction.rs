@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::event::EventKind;
+use crate::model::sort;
 use crate::sys::thread::lock;
 
 /// A shorter value would be found in most texts, and is no secret.
@@ -37,7 +38,7 @@ impl Redaction {
         let hidden = lock(&self.0);
         let mut found = Vec::from_iter(hidden.values().flatten().filter(|it| text.contains(*it)));
         // One value may be a part of another.
-        found.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        sort::by_key(&mut found, |value| std::cmp::Reverse(value.len()));
         found.into_iter().fold(text.into(), |text, value| text.replace(value, "[redacted]").into())
     }
 }

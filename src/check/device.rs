@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::report::{Outcome, Problem, ReportBuilder, fail, quote_first_few, skip, warn};
 use super::subject::Subject;
 use super::{ending, reservation};
-use crate::model::{DeviceGroup, DeviceGroupStats, Reservation};
+use crate::model::{DeviceGroup, DeviceGroupStats, Reservation, sort};
 use crate::plugin::{ErrorKind, PluginError};
 use crate::wire::client::{RemoteDevice, Stream};
 use crate::wire::fingerprint::InvalidAttribute;
@@ -213,7 +213,7 @@ fn reserve(
 fn reserve_known(subject: &mut Subject, groups: &[DeviceGroup]) -> Outcome {
     let healthy = groups.iter().map(|group| group.devices.iter().filter(|device| device.healthy));
     let mut ranked: Vec<_> = healthy.flat_map(Iterator::enumerate).collect();
-    ranked.sort_by_key(|(rank, _)| *rank);
+    sort::by_key(&mut ranked, |(rank, _)| *rank);
     let mut first = None;
     for (_, device) in ranked.into_iter().take(MAX_RESERVED) {
         first.get_or_insert(reserve_one(subject, &device.id)?);

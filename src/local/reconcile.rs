@@ -10,6 +10,7 @@ use super::record::JobRecord;
 use super::reschedule;
 use crate::alloc::{AllocSpec, AllocView, JobHeader, Origin};
 use crate::job::{Group, Job, Task};
+use crate::model::sort;
 
 /// What is to happen to the allocations of one group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -109,7 +110,7 @@ pub(super) fn compare(
     if let Some(latest) = latest.filter(|it| it.job.launcher_block().is_none()) {
         // A promoted canary goes before a later allocation of the version that it replaces.
         for had in copies.values_mut() {
-            had.sort_by_key(|alloc| alloc.version().min(Some(latest.version)));
+            sort::by_key(had, |alloc| alloc.version().min(Some(latest.version)));
         }
         let header = Arc::new(JobHeader::from(&*latest.job));
         for group in &latest.job.groups {
@@ -220,7 +221,7 @@ impl<'a> Comparison<'a> {
             }
         }
         // Those that may not be serving go first.
-        outdated.sort_by_key(|(old, ..)| {
+        sort::by_key(&mut outdated, |(old, ..)| {
             old.spec.deployment_id.is_none() || old.verdict() == Some(true)
         });
         for (place, (old, wanted, had)) in outdated.into_iter().enumerate() {
@@ -369,7 +370,7 @@ pub(super) fn gives_the_same_runs(old: &AllocSpec, new: &AllocSpec) -> bool {
             ..task.clone()
         };
         let mut tasks: Vec<_> = spec.group.tasks.iter().map(task).collect();
-        tasks.sort_by(|a, b| a.name.cmp(&b.name));
+        sort::by(&mut tasks, |a, b| a.name.cmp(&b.name));
         let group = Group {
             count: 0,
             restart: None,

@@ -31,6 +31,8 @@ mod plugin;
 mod process;
 #[cfg(feature = "tasks")]
 mod service;
+#[cfg(feature = "host")]
+pub(crate) mod sort;
 mod stats;
 mod text;
 mod time;

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use super::interface::{Address, Interfaces};
-use crate::model::{Cidr, shorten};
+use crate::model::{Cidr, shorten, sort};
 
 /// The blocks that go-sockaddr has for each RFC.
 #[rustfmt::skip]
@@ -57,7 +57,7 @@ fn is_default(address: &Address, interfaces: &Interfaces) -> bool {
 /// The addresses that a function such as `GetPrivateInterfaces` gives.
 pub(crate) fn source(name: &str, interfaces: &Interfaces) -> Result<Vec<Address>, String> {
     let mut addresses = interfaces.addresses.clone();
-    addresses.sort_by_key(|it| it.index);
+    sort::by_key(&mut addresses, |it| it.index);
     match name {
         "GetAllInterfaces" => {}
         "GetDefaultInterfaces" => addresses.retain(|it| is_default(it, interfaces)),
@@ -89,7 +89,7 @@ pub(crate) fn filter(
     let first_match = |address: &Address| tests.iter().position(|test| test(address));
     addresses.retain(|it| first_match(it).is_some() == keep);
     if selector != "type" {
-        addresses.sort_by_key(first_match);
+        sort::by_key(&mut addresses, first_match);
     }
     Ok(addresses)
 }

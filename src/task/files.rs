@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::HostedAlloc;
+use crate::model::sort;
 use crate::sys::beneath::{self, Beneath};
 use crate::sys::files::pinned;
 
@@ -67,7 +68,7 @@ impl HostedAlloc {
                 found => files.push(FileInfo::new(entry.file_name(), &found?)),
             }
         }
-        files.sort_by(|a, b| a.name.cmp(&b.name));
+        sort::by(&mut files, |a, b| a.name.cmp(&b.name));
         Ok(files)
     }
 

@@ -17,6 +17,7 @@ use crate::local::{
     Blocked, Counts, DeploymentPhase, JobRecord, JobView, LocalJobs, Standing, StoredVersion,
     Submission, next_record, reconcile, rehearse,
 };
+use crate::model::sort;
 
 /// A host's declared jobs, and every allocation. It may be cloned and sent to other threads.
 ///
@@ -163,7 +164,7 @@ impl Jobs {
         };
         let next_launch = view.as_ref().and_then(|view| view.next_launch);
         let mut children = Vec::from_iter(self.0.children(&id).iter().filter_map(child));
-        children.sort_by_key(|child| child.launched_at);
+        sort::by_key(&mut children, |child| child.launched_at);
         let blocked = view
             .and_then(|view| view.blocked)
             .or_else(|| unfinished().filter(|_| is_placed).find_map(device_wait));
@@ -298,7 +299,7 @@ impl Jobs {
     /// Every allocation, oldest first.
     pub fn allocations(&self) -> Vec<HostedAlloc> {
         let mut all = self.shared().allocs();
-        all.sort_by_cached_key(|alloc| alloc.record().serial);
+        sort::by_key(&mut all, |alloc| alloc.record().serial);
         all.into_iter().map(|view| HostedAlloc::new(&self.0, view)).collect()
     }
 

@@ -9,13 +9,14 @@ use super::jobs::Jobs;
 use crate::alloc::{AllocCommand, Health, TaskError};
 use crate::job::{HealthCheck, JobId};
 use crate::local::Action;
+use crate::model::sort;
 
 impl Jobs {
     /// The deployments of every job, newest first.
     pub fn deployments(&self) -> Vec<Deployment> {
         let mut all =
             Vec::from_iter(self.0.ids().into_iter().flat_map(|id| self.deployments_of(id)));
-        all.sort_by_key(|deployment| Reverse(deployment.created_at));
+        sort::by_key(&mut all, |deployment| Reverse(deployment.created_at));
         all
     }
 

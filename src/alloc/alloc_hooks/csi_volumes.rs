@@ -13,6 +13,7 @@ use crate::alloc::shared::Shared;
 use crate::alloc::view::AllocView;
 use crate::csi_volumes::{ClaimRequest, CsiError, CsiVolumeCapability};
 use crate::job::{Volume, VolumeKind};
+use crate::model::sort;
 use crate::plugin::{ErrorKind, PluginError};
 
 /// How often a plugin that is to stop looks at the users of its volumes.
@@ -97,7 +98,7 @@ impl AllocHook for CsiVolumes {
 fn requests(alloc: &AllocRecord) -> Vec<(&Volume, ClaimRequest)> {
     let mut volumes = Vec::from_iter(&alloc.spec.group.volumes);
     volumes.retain(|volume| volume.kind == VolumeKind::Csi);
-    volumes.sort_by_key(|volume| volume.read_only);
+    sort::by_key(&mut volumes, |volume| volume.read_only);
     let request = |volume: &Volume| ClaimRequest {
         name: csi_volume_name(&alloc.spec, volume),
         alloc_id: alloc.id.clone(),

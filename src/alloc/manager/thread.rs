@@ -14,7 +14,7 @@ use crate::alloc::shared::Shared;
 use crate::alloc::view::AllocView;
 use crate::alloc::{TaskError, gc, hooks, resources, runner};
 use crate::job::JobId;
-use crate::model::Node;
+use crate::model::{Node, sort};
 use crate::store::StoreError;
 use crate::sys::thread::{Thread, lock};
 
@@ -99,7 +99,7 @@ impl State {
                 log::warn!("other users can still enter allocation {}: {error}", alloc.id);
             }
         }
-        state.finished.sort_by_key(|alloc| alloc.record().finished_at);
+        sort::by_key(&mut state.finished, |alloc| alloc.record().finished_at);
         state
     }
 

@@ -11,6 +11,7 @@ use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::env;
 use crate::alloc::view::AllocView;
 use crate::job::{VolumeAccessMode, constraint};
+use crate::model::sort;
 use crate::volumes::{CreatedVolume, Owner, VolumeSpec, source_name};
 
 fn refused(name: &str, why: impl std::fmt::Display) -> TaskError {
@@ -34,7 +35,7 @@ pub(crate) fn users(shared: &Shared, volume: &CreatedVolume) -> Vec<Arc<AllocVie
         |record: &AllocRecord| record.volume_ids.get(&volume.spec.name) == Some(&volume.id);
     let mut users = shared.allocs();
     users.retain(|alloc| !alloc.record().is_finished() && has_it(&alloc.record()));
-    users.sort_by_key(|alloc| alloc.record().serial);
+    sort::by_key(&mut users, |alloc| alloc.record().serial);
     users
 }
 

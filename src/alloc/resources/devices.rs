@@ -7,7 +7,7 @@ use crate::alloc::device_pool::{is_named, present};
 use crate::alloc::device_use::DeviceIds;
 use crate::job::constraint::Condition;
 use crate::job::{Affinity, DeviceRequest};
-use crate::model::DeviceGroup;
+use crate::model::{DeviceGroup, sort};
 
 /// Chooses the devices of `requests`. `is_held` says whether a group and id are in use.
 ///
@@ -54,7 +54,7 @@ fn choose(
                 free.push((met.map(|(_, weight)| weight).sum::<i64>(), &device.id));
             }
         }
-        free.sort_by_key(|(score, _)| Reverse(*score));
+        sort::by_key(&mut free, |(score, _)| Reverse(*score));
         match free.get(..*count as usize) {
             Some(best) => {
                 let ids = BTreeSet::from_iter(best.iter().map(|(_, id)| (*id).clone()));

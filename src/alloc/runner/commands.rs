@@ -10,6 +10,7 @@ use crate::alloc::inbox::Requests;
 use crate::alloc::lifecycle::Progress;
 use crate::alloc::record::{AllocSpec, Halt, Outcome, Stage, StopRequest};
 use crate::alloc::{TaskError, task_runner};
+use crate::model::sort;
 
 impl AllocRunner {
     pub(super) fn handle(&mut self, command: AllocCommand) {
@@ -91,7 +92,7 @@ impl AllocRunner {
             return;
         }
         let place = |name: &String| self.view.tasks.iter().position(|task| task.name == *name);
-        Arc::make_mut(&mut spec.group).tasks.sort_by_cached_key(|task| place(&task.name));
+        sort::by_key(&mut Arc::make_mut(&mut spec.group).tasks, |task| place(&task.name));
         if is_new_version {
             self.to_revive.extend(&record.stopped_tasks);
         }

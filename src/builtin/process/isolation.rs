@@ -12,7 +12,7 @@ use super::denied_ids::DeniedIds;
 use super::supervisor::{Program, Supervisor, work_dir};
 use crate::model::{
     Capabilities, DeviceNode, DnsConfig, DriverFingerprint, FsIsolation, NetworkMode, TaskConfig,
-    TaskMount,
+    TaskMount, sort,
 };
 use crate::plugin::{Cancel, Context, PluginError, Started};
 use crate::schema::{Spec, Type};
@@ -211,7 +211,7 @@ impl Isolator {
             .chain(task.mounts.iter().map(bind))
             .collect::<Result<Vec<_>, _>>()?;
         // A mount would hide those made below it before.
-        binds.sort_by_key(|bind| bind.target.components().count());
+        sort::by_key(&mut binds, |bind| bind.target.components().count());
         Ok(Root {
             dir: std::path::absolute(task.task_dir())?,
             system: SystemFiles::new(&self.chroot_env, self.data_dir.as_deref(), &task.alloc_dir)?,

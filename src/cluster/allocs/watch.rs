@@ -11,6 +11,7 @@ use super::fetched::Fetched;
 use crate::alloc::Origin;
 use crate::cluster::member::Member;
 use crate::cluster::retry::Retry;
+use crate::model::sort;
 use crate::rpc::{Call, RpcError};
 use crate::sys::thread::lock;
 
@@ -112,7 +113,7 @@ impl Watch<'_> {
             !reported.contains(*id) && self.known.get(*id).is_none_or(|known| known < *index)
         }));
         // New work does not wait behind what has long ended.
-        changed.sort_by_key(|(_, index)| std::cmp::Reverse(**index));
+        sort::by_key(&mut changed, |(_, index)| std::cmp::Reverse(**index));
         let (old, new): (Vec<_>, Vec<_>) =
             changed.into_iter().map(|(id, _)| id).partition(|id| self.known.contains_key(*id));
         // What is to stop is told so first, so that its replacement waits for its ports.

@@ -7,6 +7,7 @@ use super::keys;
 use crate::config::cursor::Parsed;
 use crate::config::section::Section;
 use crate::job::{Network, NetworkDns, NetworkMode, Port};
+use crate::model::sort;
 
 pub(super) fn of_group(group: Section<'_>) -> Parsed<(Network, Vec<Port>)> {
     let Some(block) = single(group, "network", &keys::NETWORK)? else {
@@ -71,6 +72,6 @@ fn ports(network: Section<'_>) -> Parsed<Vec<Port>> {
         }
         ports.push(port);
     }
-    ports.sort_by(|a, b| a.label.cmp(&b.label));
+    sort::by(&mut ports, |a, b| a.label.cmp(&b.label));
     Ok(ports)
 }

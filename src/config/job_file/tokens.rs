@@ -5,6 +5,7 @@ use super::keys;
 use crate::config::cursor::Parsed;
 use crate::config::section::Section;
 use crate::job::{ChangeMode, Identity, Vault, check};
+use crate::model::sort;
 use crate::schema::value::Value;
 
 /// The `vault` of a job, a group or a task.
@@ -32,7 +33,7 @@ pub(super) fn identities(task: Section<'_>) -> Parsed<Vec<Identity>> {
         identities.push(identity(block, Identity::DEFAULT)?);
         check::identities(&identities).map_err(|problem| block.node.place.error(problem))?;
     }
-    identities.sort_by_key(|identity| identity.name != Identity::DEFAULT);
+    sort::by_key(&mut identities, |identity| identity.name != Identity::DEFAULT);
     Ok(identities)
 }
 

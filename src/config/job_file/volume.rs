@@ -10,6 +10,7 @@ use crate::job::{
     Group, JobKind, MountOptions, MountPropagation, Volume, VolumeAccessMode, VolumeAttachmentMode,
     VolumeKind, VolumeMount,
 };
+use crate::model::sort;
 
 /// The volumes of `group`, whose block is `parent`, in the order of their names.
 pub(super) fn all(parent: Section<'_>, group: &Group, kind: JobKind) -> Parsed<Vec<Volume>> {
@@ -19,7 +20,7 @@ pub(super) fn all(parent: Section<'_>, group: &Group, kind: JobKind) -> Parsed<V
         volume.check(group, kind).map_err(|problem| refuse(block, problem))?;
         volumes.push(volume);
     }
-    volumes.sort_by(|a, b| a.name.cmp(&b.name));
+    sort::by(&mut volumes, |a, b| a.name.cmp(&b.name));
     Ok(volumes)
 }
 

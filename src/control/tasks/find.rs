@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::call::RequestError;
 use super::protocol::{ALL_NAMESPACES, AllocName, Exec, JobName, TaskName};
 use crate::Host;
+use crate::model::sort;
 use crate::task::{AllocInfo, AllocPhase, HostedAlloc, HostedTask, JobId, JobStatus, Jobs};
 
 /// An error lists no more candidates than this.
@@ -101,7 +102,7 @@ pub(super) fn alloc_with_task(
 fn by_preference<'a>(status: &'a JobStatus, group: Option<&str>) -> Vec<&'a AllocInfo> {
     let all = status.allocations.iter();
     let mut all: Vec<_> = all.filter(|it| group.is_none_or(|group| it.group == group)).collect();
-    all.sort_by_key(|it| {
+    sort::by_key(&mut all, |it| {
         (it.phase != AllocPhase::Running, !it.is_current, it.index, Reverse(it.created_at))
     });
     all

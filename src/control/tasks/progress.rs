@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::call::{POLL_INTERVAL, RequestError};
 use super::protocol::{Event, Reply, Settled, Start};
 use crate::control::connection::Connection;
+use crate::model::sort;
 use crate::task::{
     AllocInfo, Deployment, DeploymentPhase, EventKind, HostedAlloc, JobId, JobStatus, Jobs,
     LifecycleHook, Phase, TaskInfo,
@@ -103,7 +104,7 @@ impl<'a> Progress<'a> {
             let sent = self.sent.insert(task.id.clone(), last).unwrap_or(0);
             new.extend(task.events.iter().filter(|it| it.serial > sent).map(|it| (task, it)));
         }
-        new.sort_by_key(|(_, event)| event.time);
+        sort::by_key(&mut new, |(_, event)| event.time);
         for (task, event) in new {
             self.connection.send(&Reply::Event(Event {
                 alloc_id: task.alloc_id.clone(),

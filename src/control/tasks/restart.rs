@@ -7,6 +7,7 @@ use super::call::RequestError;
 use super::progress::{self, Progress};
 use super::protocol::{BatchSize, Reply, Restart, Start};
 use crate::control::connection::Connection;
+use crate::model::sort;
 use crate::task::{
     AllocInfo, EventKind, JobStatus, Jobs, Phase, RestartOptions, TaskInfo, TaskMessage,
 };
@@ -81,7 +82,7 @@ fn choose(job: &JobStatus, restart: &Restart) -> Result<Vec<AllocInfo>, RequestE
     if chosen.is_empty() {
         return refused("has no allocation to restart: see `hostler job status`".into());
     }
-    chosen.sort_by(|a, b| (&a.group, a.index).cmp(&(&b.group, b.index)));
+    sort::by(&mut chosen, |a, b| (&a.group, a.index).cmp(&(&b.group, b.index)));
     Ok(chosen)
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{Chunk, Reply};
+use crate::model::sort;
 use crate::task::{
     Followed, Follower, HostedAlloc, HostedTask, Job, LifecycleHook, LogFiles, LogStream,
     LogUpdate, Tail, TaskError, TaskInfo, Tasks,
@@ -92,7 +93,7 @@ impl Watch {
         let Self { tasks, watched: mut left, until } = self;
         let views = || Reply::Tasks(tasks.iter().map(|task| task.info().into()).collect());
         send(views())?;
-        left.sort_by_cached_key(|watched| start_order(&tasks[watched.number].info()));
+        sort::by_key(&mut left, |watched| start_order(&tasks[watched.number].info()));
         let (mut pause, mut buffer) = (PAUSES.0, vec![0; Follower::BUFFER_BYTES]);
         while !left.is_empty() {
             let (mut busy, mut going_on) = (false, Vec::new());

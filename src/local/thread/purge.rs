@@ -6,6 +6,7 @@ use super::State;
 use crate::job::JobId;
 use crate::local::record::JobRecord;
 use crate::local::view::{JobView, Standing};
+use crate::model::sort;
 
 /// How many jobs with nothing left to do keep their history and their latest allocations.
 const DEAD_JOBS_KEPT: usize = 1000;
@@ -49,7 +50,7 @@ impl State {
     pub(super) fn collect_children(&mut self, parent: &JobId) {
         let with_end = |child: JobView| Some((*self.dead.get(&child.record.id)?, child));
         let mut dead = Vec::from_iter(self.views.children(parent).into_iter().filter_map(with_end));
-        dead.sort_by_key(|(since, _)| *since);
+        sort::by_key(&mut dead, |(since, _)| *since);
         let last_failure = dead.iter().rposition(|(_, it)| it.standing == Standing::Failed);
         dead.truncate(dead.len().saturating_sub(DEAD_CHILDREN_KEPT));
         for (place, (since, JobView { record, .. })) in dead.into_iter().enumerate() {

@@ -1,6 +1,7 @@
 //! Writes TOML as the Go library of BurntSushi does.
 
 use super::{cannot_write, short_escape};
+use crate::model::sort;
 use crate::template::error::Result;
 use crate::template::limits::{Budget, Buffer, deeper};
 use crate::template::time;
@@ -59,7 +60,7 @@ impl Writer<'_> {
                 entries.push((key, self.kind(&value)?, value));
             }
         }
-        entries.sort_by_key(|(_, kind, _)| *kind != Kind::Plain);
+        sort::by_key(&mut entries, |(_, kind, _)| *kind != Kind::Plain);
         Ok(entries)
     }
 

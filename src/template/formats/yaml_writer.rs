@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::yaml_scalar::is_ambiguous;
 use super::{cannot_write, short_escape};
+use crate::model::sort;
 use crate::template::error::Result;
 use crate::template::limits::{Budget, Buffer, deeper};
 use crate::template::strings::runes;
@@ -132,7 +133,7 @@ impl Writer<'_> {
             }
             Value::Map(map) => {
                 let mut entries = map.snapshot(self.budget)?;
-                entries.sort_by(|(a, _), (b, _)| natural_order(a, b));
+                sort::by(&mut entries, |(a, _), (b, _)| natural_order(a, b));
                 entries
             }
             Value::Struct(it) if !it.fields.is_empty() => it

@@ -9,6 +9,7 @@ use super::outside::query;
 use super::records::Shape::{Int, Strings, Tags, Text, TextMap, Uint};
 use super::records::{Record, Shape, field, items, set_field, sorted, text};
 use super::selector::Selector;
+use crate::model::sort;
 use crate::template::error::Result;
 use crate::template::function::Type::{Any, Named, Str};
 use crate::template::function::{Call, Function, function};
@@ -135,7 +136,7 @@ fn nomad_service(call: &mut Call) -> Result<Value> {
     let found = query(call, &request, label, |answer| {
         let mut copies = Vec::from_iter(items(answer));
         if let Some((count, key)) = choice {
-            copies.sort_by_cached_key(|copy| rank(copy, key));
+            sort::by_key(&mut copies, |copy| rank(copy, key));
             copies.truncate(count);
         }
         copies.retain(|copy| has_tag(&copy["Tags"], tag));

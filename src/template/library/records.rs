@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use crate::model::sort;
 use crate::template::value::{Key, MapType, STRING_LIST, Struct, Value};
 
 /// A Go type. JSON that does not fit it gives its zero value.
@@ -93,7 +94,7 @@ pub(super) fn field_bytes<'a>(value: &'a Value, name: &str) -> &'a [u8] {
 
 /// A list that is sorted by those fields.
 pub(super) fn sorted(type_name: &'static str, mut records: Vec<Value>, by: &[&str]) -> Value {
-    records.sort_by(|a, b| {
+    sort::by(&mut records, |a, b| {
         by.iter().map(|name| field_bytes(a, name)).cmp(by.iter().map(|name| field_bytes(b, name)))
     });
     Value::typed_list(type_name, records)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::sort;
 use crate::sys::random;
 use crate::template::error::Result;
 use crate::template::function::Type::{Any, Int, Str, Strings};
@@ -112,7 +113,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("sprig_plural", &[Str, Str, Int], |c| Ok(c.args[usize::from(c.int(2) != 1)].clone())),
     function("sprig_shuffle", &[Str], |c| {
         let mut letters = limits::collect(runes(c.bytes(0)).map(|it| it.0))?;
-        letters.sort_by_cached_key(|_| random());
+        sort::by_key(&mut letters, |_| random());
         Ok(String::from_iter(letters).into())
     }),
     function("sprig_hello", &[], |_| Ok("Hello!".into())),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use protobuf::Message;
 
 use super::data::RemoteVolume;
+use crate::model::sort;
 use crate::plugin::{Cancel, ErrorKind, PluginError};
 use crate::wire::client::Connection;
 use crate::wire::codec::decode;
@@ -96,7 +97,7 @@ pub(super) fn explain(path: &str, error: &PluginError, volume: &RemoteVolume) ->
     let mut hidden = volume.hidden();
     hidden.retain(|value| value.len() >= SHORTEST_SECRET);
     // One value may be a part of another.
-    hidden.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    sort::by_key(&mut hidden, |value| std::cmp::Reverse(value.len()));
     let text = hidden.iter().fold(error.message().to_owned(), |text, value| {
         text.replace(value, "[redacted]").replace(&value.escape_debug().to_string(), "[redacted]")
     });
