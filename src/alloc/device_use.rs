@@ -15,7 +15,7 @@ use crate::model::Reservation;
 /// plugin's report before the restart policy is applied.
 pub(super) const UNPLUG_GRACE: Duration = Duration::from_secs(2);
 /// How many paths of one reservation are remembered.
-const MOST_PATHS: usize = 256;
+const MAX_PATHS: usize = 256;
 
 /// Device ids, by group.
 pub(crate) type DeviceIds = BTreeMap<String, Vec<String>>;
@@ -86,7 +86,7 @@ impl ReservedPath {
         let nodes = reservation.devices.iter().filter_map(move |it| find(&it.host_path, true));
         let named = reservation.env.values().filter_map(move |value| find(value, false));
         let mounts = reservation.mounts.iter().filter_map(move |it| find(&it.host_path, false));
-        nodes.chain(named.filter(|it| it.node.is_some())).chain(mounts).take(MOST_PATHS)
+        nodes.chain(named.filter(|it| it.node.is_some())).chain(mounts).take(MAX_PATHS)
     }
 
     pub(super) fn is_missing(&self) -> bool {

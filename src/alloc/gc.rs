@@ -18,7 +18,7 @@ const MIGRATION_TIME: Duration = Duration::from_secs(600);
 ///
 /// It leaves out what is `pinned` by its job, what a caller holds, what a sticky disk is yet to
 /// move from, and each job's latest failure.
-pub(super) fn surplus(
+pub(super) fn collectable(
     shared: &Shared,
     finished: &[Arc<AllocView>],
     pinned: &BTreeSet<String>,
@@ -30,8 +30,8 @@ pub(super) fn surplus(
             && Arc::strong_count(&alloc.lease) == 1
             && !may_migrate(&alloc.record())
     };
-    let mut surplus: Vec<_> = oldest.iter().filter(is_free).cloned().collect();
-    if !surplus.is_empty() {
+    let mut collectable: Vec<_> = oldest.iter().filter(is_free).cloned().collect();
+    if !collectable.is_empty() {
         let mut kept = latest_failures(finished, limit);
         for alloc in shared.allocs() {
             let record = alloc.record();
@@ -45,9 +45,9 @@ pub(super) fn surplus(
                 );
             }
         }
-        surplus.retain(|alloc| !kept.contains(&alloc.id));
+        collectable.retain(|alloc| !kept.contains(&alloc.id));
     }
-    surplus
+    collectable
 }
 
 /// Whether another node may yet fetch its data. A drain can end more allocations than are kept.

@@ -45,7 +45,7 @@ impl Policy {
 pub(super) type Checks = Result<Option<Instant>, String>;
 
 #[derive(Debug)]
-pub(super) enum Judgement {
+pub(super) enum HealthDecision {
     /// With the place of the task that is at fault, if it is one task.
     Verdict(Health, Option<usize>),
     /// If nothing changes, there is a verdict after that long.
@@ -53,13 +53,13 @@ pub(super) enum Judgement {
 }
 
 /// Follows one allocation until its verdict. A new host begins again.
-pub(super) struct Tracker {
+pub(super) struct HealthTracker {
     began: Instant,
     /// Since when all tasks have been up, and when each of those runs started.
     up_since: Option<(Instant, Vec<Option<SystemTime>>)>,
 }
 
-impl Tracker {
+impl HealthTracker {
     pub(super) fn new(now: Instant) -> Self {
         Self { began: now, up_since: None }
     }
@@ -71,10 +71,10 @@ impl Tracker {
         tasks: &[(&Task, &TaskRecord)],
         checks: Checks,
         now: Instant,
-    ) -> Judgement {
+    ) -> HealthDecision {
         let judged =
             || tasks.iter().copied().enumerate().filter(|(_, (task, _))| !is_poststop(task));
-        let unhealthy = |reason, task| Judgement::Verdict(Health::unhealthy(reason), task);
+        let unhealthy = |reason, task| HealthDecision::Verdict(Health::unhealthy(reason), task);
         if let Some((index, (task, record))) = judged().find(|(_, (_, record))| has_failed(record))
         {
             let why = record.error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
@@ -94,9 +94,11 @@ impl Tracker {
         let until_healthy = good_for.map(|time| policy.min_healthy_time.saturating_sub(time));
         let until_deadline = policy.healthy_deadline.saturating_sub(now.duration_since(self.began));
         if until_healthy == Some(Duration::ZERO) {
-            return Judgement::Verdict(Health::healthy(), None);
+            return HealthDecision::Verdict(Health::healthy(), None);
         } else if !until_deadline.is_zero() {
-            return Judgement::Wait(until_deadline.min(until_healthy.unwrap_or(Duration::MAX)));
+            return HealthDecision::Wait(
+                until_deadline.min(until_healthy.unwrap_or(Duration::MAX)),
+            );
         }
         let fault = match (down, checks) {
             (Some((_, (task, _))), _) => format!("task {:?} does not run", task.name),
@@ -139,10 +141,10 @@ mod tests {
     };
 
     /// The second, the main task's stage and run, and the second since which the checks pass.
-    type Sight = (u64, Stage, u64, Option<u64>);
+    type Observation = (u64, Stage, u64, Option<u64>);
 
     /// What the tracker says at each sight of a main task, beside a prestart and a poststop task.
-    fn judge(sights: &[Sight]) -> Vec<String> {
+    fn judge(sights: &[Observation]) -> Vec<String> {
         let task = |hook: Option<LifecycleHook>| Task {
             lifecycle: hook.map(|hook| Lifecycle::new(hook, false)),
             ..Task::new("t", "d", Config::default())
@@ -153,15 +155,15 @@ mod tests {
             TaskRecord { stage: Stage::Finished(Outcome::Complete), ..TaskRecord::default() };
         let (began, waiting) = (Instant::now(), TaskRecord::default());
         let at = |second| began + Duration::from_secs(second);
-        let mut tracker = Tracker::new(began);
-        let see = |&(second, stage, run, passing): &Sight| {
+        let mut tracker = HealthTracker::new(began);
+        let see = |&(second, stage, run, passing): &Observation| {
             let started_at = Some(SystemTime::UNIX_EPOCH + Duration::from_secs(run));
             let record = TaskRecord { stage, started_at, ..TaskRecord::default() };
             let tasks = [(&first, &done), (&main, &record), (&last, &waiting)];
             let checks = passing.map(|since| Some(at(since))).ok_or("a check fails".to_owned());
             match tracker.judge(POLICY, &tasks, checks, at(second)) {
-                Judgement::Wait(time) => format!("{time:?}"),
-                Judgement::Verdict(health, _) => health.reason.unwrap_or("healthy".into()),
+                HealthDecision::Wait(time) => format!("{time:?}"),
+                HealthDecision::Verdict(health, _) => health.reason.unwrap_or("healthy".into()),
             }
         };
         sights.iter().map(see).collect()

@@ -26,19 +26,19 @@ pub(super) struct Loaded {
 /// What can often still be read of an allocation, or of a task of state format 1.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Remains {
+struct UndecodedRecord {
     id: String,
     dir: Option<PathBuf>,
     ports: Vec<PortMapping>,
     assigned: Vec<Assigned>,
-    alloc: Option<Box<Remains>>,
+    alloc: Option<Box<UndecodedRecord>>,
     devices: BTreeMap<String, Vec<String>>,
     /// The job for which its tasks may be running.
     #[serde(skip)]
     job: Option<JobId>,
 }
 
-impl Remains {
+impl UndecodedRecord {
     /// What can be read of an allocation, from its own record and from its tasks'.
     fn of_alloc(id: &str, value: &[u8], states: &BTreeMap<String, Vec<u8>>) -> Self {
         let mut remains: Self = rmp_serde::from_slice(value).unwrap_or_default();
@@ -89,7 +89,7 @@ pub(super) fn load(store: &dyn StateStore) -> Result<Loaded, StoreError> {
                 loaded.allocs.push((record, tasks));
             }
             Err(cause) => {
-                let remains = Remains::of_alloc(&id, &value, &states);
+                let remains = UndecodedRecord::of_alloc(&id, &value, &states);
                 loaded.keep_reserved(store, AllocRecord::KIND, &id, &value, remains, &cause)?;
             }
         }
@@ -147,12 +147,12 @@ impl Loaded {
         kind: &str,
         key: &str,
         value: &[u8],
-        mut remains: Remains,
+        mut remains: UndecodedRecord,
         cause: &str,
     ) -> Result<(), StoreError> {
         if let Some(alloc) = remains.alloc.take() {
             let task = Assigned { devices: remains.devices, ..Assigned::default() };
-            remains = Remains { assigned: vec![task], ..*alloc };
+            remains = UndecodedRecord { assigned: vec![task], ..*alloc };
             self.ids.iter_mut().for_each(|ids| _ = ids.insert(remains.id.clone()));
         } else if kind == migrate::OLD_KIND {
             self.ids = None;
@@ -164,7 +164,7 @@ impl Loaded {
             "the {kind} record {key:?} cannot be decoded ({cause}). Its tasks may be running, so they \
              keep their ports and devices: end them, remove their directory, and restart the host"
         );
-        let Remains { ports, assigned, job, dir, .. } = remains;
+        let UndecodedRecord { ports, assigned, job, dir, .. } = remains;
         self.unreadable.push(Unreadable { ports, assigned, job, dir: dir.unwrap_or_default() });
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::model::sort;
 use crate::sys::thread::lock;
 
 /// A shorter value would be found in most texts, and is no secret.
-const SHORTEST: usize = 4;
+const MIN_SECRET_BYTES: usize = 4;
 
 /// The values that a task's config or environment may have, by their variable.
 #[derive(Default)]
@@ -18,7 +18,8 @@ pub(super) struct Redaction(Mutex<BTreeMap<String, Vec<String>>>);
 impl Redaction {
     pub(super) fn hide<'a>(&self, variable: String, values: impl Iterator<Item = &'a String>) {
         // A message may have a value as it is, or quoted.
-        let spellings = values.map(|value| value.trim()).filter(|value| value.len() >= SHORTEST);
+        let spellings =
+            values.map(|value| value.trim()).filter(|value| value.len() >= MIN_SECRET_BYTES);
         let spellings = spellings.flat_map(|value| {
             let quoted = format!("{value:?}");
             [value.to_owned(), quoted[1..quoted.len() - 1].to_owned()]

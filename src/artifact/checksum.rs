@@ -16,13 +16,13 @@ const TYPES: [Type; 4] = [
 ];
 
 /// What the option `checksum` says.
-pub(super) enum Wanted {
+pub(super) enum ExpectedChecksum {
     Stated(Checksum),
     /// The file at that address has it.
     Listed(Url),
 }
 
-impl Wanted {
+impl ExpectedChecksum {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         match text.trim().split_once(':') {
             Some(("file", address)) => match Url::parse(address) {

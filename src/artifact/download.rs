@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use super::checksum::{Checksum, Wanted};
+use super::checksum::{Checksum, ExpectedChecksum};
 use super::compression::Compression;
 use super::limited::Budget;
 use super::source::Source;
@@ -60,8 +60,8 @@ impl<'a> Downloader<'a> {
     pub(super) fn checksum(&self, source: &Source) -> io::Result<Option<Checksum>> {
         let url = match &source.checksum {
             None => return Ok(None),
-            Some(Wanted::Stated(checksum)) => return Ok(Some(checksum.clone())),
-            Some(Wanted::Listed(url)) => url,
+            Some(ExpectedChecksum::Stated(checksum)) => return Ok(Some(checksum.clone())),
+            Some(ExpectedChecksum::Listed(url)) => url,
         };
         let is_same_server = url.origin() == source.url.origin();
         let headers = if is_same_server { source.headers.clone() } else { source.headers.public() };

@@ -16,7 +16,7 @@ use std::{env, fs, io};
 use rustix::fs::Mode;
 
 use super::source::{GitOptions, Source};
-use crate::http::{Login, PROXY_VARIABLES, Url};
+use crate::http::{PROXY_VARIABLES, Url, UrlCredentials};
 use crate::model::{ArtifactSettings, format_duration};
 use crate::plugin::{Cancel, ErrorKind};
 use crate::sys::beneath::{Access, Beneath};
@@ -56,7 +56,7 @@ pub(super) fn clone(
     cancel: &Cancel,
 ) -> io::Result<Beneath> {
     let address = match &url.login {
-        Some(Login { user, .. }) if url.scheme == "ssh" => {
+        Some(UrlCredentials { user, .. }) if url.scheme == "ssh" => {
             format!("ssh://{user}@{}{}", url.address(), url.path)
         }
         _ => url.to_string(),
@@ -67,7 +67,9 @@ pub(super) fn clone(
         work.write(KEY.as_ref(), &key[..], Access::mode(0o600))?;
     }
     let mut hidden = Vec::from_iter(source.headers.iter().map(|(_, value)| value));
-    if let Some(Login { user, password }) = url.login.clone().filter(|_| url.scheme != "ssh") {
+    if let Some(UrlCredentials { user, password }) =
+        url.login.clone().filter(|_| url.scheme != "ssh")
+    {
         // A user with no password is a token.
         hidden.push(if password.is_empty() { user } else { password });
     }
@@ -181,7 +183,7 @@ fn environment(
 
     let origin = source.url.origin();
     let mut config = vec![("core.hooksPath".to_owned(), "/dev/null".to_owned())];
-    if let Some(Login { user, password }) = &source.url.login {
+    if let Some(UrlCredentials { user, password }) = &source.url.login {
         set("HOSTLER_GIT_USER", user.into());
         set("HOSTLER_GIT_PASSWORD", password.into());
         config.push((format!("credential.{origin}.helper"), CREDENTIAL_HELPER.into()));

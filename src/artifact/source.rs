@@ -4,9 +4,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::checksum::Wanted;
+use super::checksum::ExpectedChecksum;
 use super::unpack::Format;
-use crate::http::{Headers, Login, Url, decode, encode};
+use crate::http::{Headers, Url, UrlCredentials, decode, encode};
 use crate::job::{Artifact, ArtifactMode};
 use crate::model::{check_name, shorten};
 
@@ -23,7 +23,7 @@ pub(super) struct Source {
     /// The components of what follows `//`. Each may be a pattern.
     pub(super) subdir: Vec<String>,
     pub(super) archive: Option<Format>,
-    pub(super) checksum: Option<Wanted>,
+    pub(super) checksum: Option<ExpectedChecksum>,
     /// What `filename` calls a single file.
     pub(super) filename: Option<String>,
 }
@@ -132,7 +132,8 @@ impl Source {
             Some("0" | "f" | "F" | "false" | "False" | "FALSE" | "true") => None,
             Some(name) => Some(Format::parse(name)?),
         };
-        let checksum = query.take("checksum").map(|text| Wanted::parse(&text)).transpose()?;
+        let checksum =
+            query.take("checksum").map(|text| ExpectedChecksum::parse(&text)).transpose()?;
         let names_the_file = !is_git
             && artifact.mode == ArtifactMode::Any
             && archive.is_none_or(Format::is_one_file);
@@ -185,7 +186,9 @@ impl GitOptions {
                 && !user.starts_with('-')
         };
         match (&url.login, &*url.scheme) {
-            (Some(Login { user, password }), "ssh") if !is_name(user) || !password.is_empty() => {
+            (Some(UrlCredentials { user, password }), "ssh")
+                if !is_name(user) || !password.is_empty() =>
+            {
                 Err("ssh takes a plain user name and no password: give the option sshkey".into())
             }
             (Some(_), "git") => Err("the scheme git has no login: use https or ssh".into()),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::model::{printable, shorten};
 use crate::plugin::{ErrorKind, Plugin};
 use crate::sys::thread::lock;
-use crate::wire::tap::{Protocol, Seen};
+use crate::wire::tap::{CallEvent, Protocol};
 
 const MAX_MISMATCHES: usize = 20;
 const MAX_TRACE_LINE: usize = 64 << 10;
@@ -32,24 +32,26 @@ impl Observer {
         Self { protocol: Protocol::load(), trace, start: Instant::now(), answers, mismatches }
     }
 
-    pub(super) fn call(&self, path: &'static str, step: Seen<'_>) {
+    pub(super) fn call(&self, path: &'static str, step: CallEvent<'_>) {
         let method = path.rsplit('.').next().unwrap_or(path);
         // The messages of this stream are traced as output.
         if method.starts_with("GRPCStdio") {
             return;
         }
         match step {
-            Seen::Reply(bytes) => drop(lock(&self.answers).insert(path, Ok(bytes.into()))),
-            Seen::Error(error) => drop(lock(&self.answers).insert(path, Err(error.kind()))),
-            Seen::Request(_) | Seen::End => {}
+            CallEvent::Reply(bytes) => drop(lock(&self.answers).insert(path, Ok(bytes.into()))),
+            CallEvent::Error(error) => drop(lock(&self.answers).insert(path, Err(error.kind()))),
+            CallEvent::Request(_) | CallEvent::End => {}
         }
         self.trace_line(|| match step {
-            Seen::Request(bytes) => {
+            CallEvent::Request(bytes) => {
                 format!("> {method} {}", self.protocol.read(path, false, bytes))
             }
-            Seen::Reply(bytes) => format!("< {method} {}", self.protocol.read(path, true, bytes)),
-            Seen::Error(error) => format!("< {method} error ({:?}): {error}", error.kind()),
-            Seen::End => format!("< {method} end"),
+            CallEvent::Reply(bytes) => {
+                format!("< {method} {}", self.protocol.read(path, true, bytes))
+            }
+            CallEvent::Error(error) => format!("< {method} error ({:?}): {error}", error.kind()),
+            CallEvent::End => format!("< {method} end"),
         });
     }
 

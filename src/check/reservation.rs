@@ -7,9 +7,11 @@ use std::os::unix::fs::FileTypeExt;
 use crate::model::{DeviceNode, Reservation};
 
 /// What is wrong, and its fix.
-type Flaw = (String, &'static str);
+type ProblemAndFix = (String, &'static str);
 
-pub(super) fn check(Reservation { env, mounts, devices }: &Reservation) -> Result<(), Flaw> {
+pub(super) fn check(
+    Reservation { env, mounts, devices }: &Reservation,
+) -> Result<(), ProblemAndFix> {
     for (name, value) in env {
         // A host replaces any other character, so the task would look for the name in vain.
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'));
@@ -38,7 +40,11 @@ pub(super) fn check(Reservation { env, mounts, devices }: &Reservation) -> Resul
 }
 
 /// Gives the host's file, unless this user may not look at it.
-fn check_paths(what: &str, host_path: &str, task_path: &str) -> Result<Option<Metadata>, Flaw> {
+fn check_paths(
+    what: &str,
+    host_path: &str,
+    task_path: &str,
+) -> Result<Option<Metadata>, ProblemAndFix> {
     for (side, path) in [("host", host_path), ("task", task_path)] {
         if !path.starts_with('/') || path.contains('\0') {
             return Err((format!("{what} has the {side} path {path:?}"), "give an absolute path"));

@@ -40,7 +40,7 @@ impl Wake {
 
 /// The last heartbeat that was answered, or the host's start.
 #[derive(Clone, Copy)]
-pub(super) struct Contact {
+pub(super) struct LastHeartbeat {
     pub(super) time: Instant,
     /// Within this long, the next is due.
     pub(super) ttl: Duration,
@@ -63,7 +63,7 @@ pub(super) struct Member {
     /// Cancelled when the host ends.
     pub(super) ended: Cancel,
     pub(super) meta: Mutex<DynamicMeta>,
-    pub(super) contact: Mutex<Contact>,
+    pub(super) contact: Mutex<LastHeartbeat>,
     /// Cancelled when the first heartbeat has been answered.
     pub(super) first_heartbeat: Cancel,
     /// The allocations that the servers have said to stop, or no longer list.

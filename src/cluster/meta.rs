@@ -8,7 +8,7 @@ use crate::store::{Record, StateStore, StoreError};
 
 const KEY: &str = "self";
 /// The most bytes in the keys and values of the dynamic meta. Each registration carries them.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// `None` hides a key of the agent file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,8 +47,8 @@ impl DynamicMeta {
         let size = |(key, value): (&String, &Option<String>)| {
             key.len() + value.as_ref().map_or(0, String::len)
         };
-        if changed.values.iter().map(size).sum::<usize>() > MOST_BYTES {
-            return Err(format!("the meta would be over its limit of {MOST_BYTES} bytes"));
+        if changed.values.iter().map(size).sum::<usize>() > MAX_BYTES {
+            return Err(format!("the meta would be over its limit of {MAX_BYTES} bytes"));
         }
         changed.save(store, KEY).map_err(|error| error.to_string())?;
         *self = changed;

@@ -24,9 +24,9 @@ impl Retry {
 
     /// Returns how long to wait.
     pub(super) fn failed(&mut self, error: &dyn Display) -> Duration {
-        let (pause, said) = self.failing.take().unwrap_or((FIRST_PAUSE, String::new()));
+        let (pause, last_logged) = self.failing.take().unwrap_or((FIRST_PAUSE, String::new()));
         let error = error.to_string();
-        if error != said {
+        if error != last_logged {
             log::log!(self.level, "cannot {}, which is tried again: {error}", self.what);
         }
         self.failing = Some((doubled(pause, 1, self.longest), error));

@@ -13,7 +13,7 @@ use super::allocs::{follow, report, watch};
 use super::backend::ClusterBackend;
 use super::backend::registrations::Registered;
 use super::credentials::Credentials;
-use super::member::{Contact, Member};
+use super::member::{LastHeartbeat, Member};
 use super::meta::DynamicMeta;
 use super::node::record::Listener;
 use super::node::{heartbeat, registration};
@@ -146,7 +146,7 @@ impl Membership for Session {
             pages: Arc::default(),
             ended,
             meta: Mutex::new(DynamicMeta::load(&*store)?),
-            contact: Mutex::new(Contact { time: Instant::now(), ttl: START_GRACE }),
+            contact: Mutex::new(LastHeartbeat { time: Instant::now(), ttl: START_GRACE }),
             first_heartbeat: has_beaten,
             unwanted: Mutex::default(),
             reported: Mutex::new(Reported::load(&*store)?),

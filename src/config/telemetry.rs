@@ -18,7 +18,7 @@ const SINKS: [&str; 5] = [
 ];
 
 /// A setting, and where it stands.
-pub(crate) type Placed<T> = (T, Place);
+pub(crate) type Located<T> = (T, Place);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Telemetry {
@@ -36,10 +36,10 @@ pub(crate) struct Telemetry {
     /// Each prefix, and whether it allows.
     pub(crate) prefixes: Vec<(String, bool)>,
 
-    pub(crate) bind_addr: Option<Placed<String>>,
-    pub(crate) http_addresses: Option<Placed<String>>,
+    pub(crate) bind_addr: Option<Located<String>>,
+    pub(crate) http_addresses: Option<Located<String>>,
     pub(crate) http_port: Option<u16>,
-    pub(crate) advertise_http: Option<Placed<String>>,
+    pub(crate) advertise_http: Option<Located<String>>,
     /// Where `tls { http = true }` stands.
     pub(crate) http_tls: Option<Place>,
 }
@@ -114,6 +114,6 @@ impl Telemetry {
     }
 }
 
-fn placed_text(block: Section<'_>, key: &str) -> Parsed<Option<Placed<String>>> {
+fn placed_text(block: Section<'_>, key: &str) -> Parsed<Option<Located<String>>> {
     Ok(block.text(key)?.zip(block.entry(key).map(|entry| entry.value.place.clone())))
 }

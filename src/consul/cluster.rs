@@ -12,8 +12,8 @@ use crate::plugin::Cancel;
 use crate::services::Endpoint;
 
 /// How many datacenters are asked for servers, nearest first, and how many servers are taken.
-const MOST_DATACENTERS: usize = 9;
-const MOST_SERVERS: usize = 64;
+const MAX_DATACENTERS: usize = 9;
+const MAX_SERVERS: usize = 64;
 
 impl Consul {
     /// Whether the node is to look for its servers in Consul.
@@ -36,12 +36,12 @@ impl Consul {
             Some(Endpoint { host, port }.to_string())
         };
         let mut why = format!("Consul has no service {name:?} with the tag rpc");
-        for datacenter in list("/v1/catalog/datacenters")?.iter().take(MOST_DATACENTERS) {
+        for datacenter in list("/v1/catalog/datacenters")?.iter().take(MAX_DATACENTERS) {
             let (name, dc) = (encode(name), encode(datacenter.as_str().unwrap_or_default()));
             match list(&format!("/v1/catalog/service/{name}?tag=rpc&near=_agent&stale=1&dc={dc}")) {
                 Ok(servers) if servers.is_empty() => {}
                 Ok(servers) => {
-                    return Ok(servers.iter().filter_map(address).take(MOST_SERVERS).collect());
+                    return Ok(servers.iter().filter_map(address).take(MAX_SERVERS).collect());
                 }
                 Err(failure) => why = failure,
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::catalog::CsiCatalog;
 use super::error::CsiError;
-use super::record::{CsiVolume, Usage, VolumeName};
+use super::record::{CsiVolume, VolumeName, VolumeUsage};
 use super::spec::CsiVolumeCapability;
 use crate::job::{MountOptions, Volume, VolumeAccessMode};
 use crate::model::{CsiCapability, CsiKind, CsiNodeInfo};
@@ -51,7 +51,7 @@ impl Claims for CsiCatalog {
         let spec = self.unseal(&volume)?;
 
         volume.needs_controller = controller.is_some();
-        let usage = volume.usage.get_or_insert_with(|| Usage {
+        let usage = volume.usage.get_or_insert_with(|| VolumeUsage {
             capability: request.capability,
             claims: Default::default(),
             attached_to: Default::default(),
@@ -138,7 +138,7 @@ impl CsiCatalog {
             return Ok(());
         }
         check_fit(volume, request.capability, Some(node)).map_err(CsiError::Refused)?;
-        if let Some(Usage { capability, claims, .. }) = usage {
+        if let Some(VolumeUsage { capability, claims, .. }) = usage {
             let others = claims.iter().map(|(id, reads)| (format!("allocation {id:.8}"), *reads));
             return check_free(*capability, others, request.capability, request.read_only)
                 .map_err(CsiError::Transient);

@@ -12,7 +12,7 @@ use crate::model::{CsiCapability, CsiKind};
 use crate::wire::volume_calls::{Map, NewVolume, RemoteVolume};
 
 /// The most volumes that may be registered.
-const MOST_VOLUMES: usize = 10_000;
+const MAX_VOLUMES: usize = 10_000;
 
 fn refuse<T>(why: impl Into<String>) -> Result<T, CsiError> {
     Err(CsiError::Refused(why.into()))
@@ -116,10 +116,8 @@ impl CsiCatalog {
         spec: &CsiVolumeSpec,
         controller: Option<&Plugin>,
     ) -> Result<CsiVolume, CsiError> {
-        if self.list().len() >= MOST_VOLUMES {
-            return refuse(format!(
-                "there are {MOST_VOLUMES}, which is the limit: deregister some"
-            ));
+        if self.list().len() >= MAX_VOLUMES {
+            return refuse(format!("there are {MAX_VOLUMES}, which is the limit: deregister some"));
         }
         let now = SystemTime::now();
         let mut volume = CsiVolume {

@@ -47,7 +47,7 @@ pub(crate) struct CsiVolume {
     pub(super) needs_node_expansion: bool,
     pub(crate) created_at: SystemTime,
     pub(crate) modified_at: SystemTime,
-    pub(crate) usage: Option<Usage>,
+    pub(crate) usage: Option<VolumeUsage>,
 }
 
 impl Record for CsiVolume {
@@ -62,7 +62,7 @@ impl CsiVolume {
 
 /// A volume's use, from its first claim until the last is released.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Usage {
+pub(crate) struct VolumeUsage {
     /// That of the first claim, which decides who else may have the volume.
     pub(crate) capability: CsiVolumeCapability,
     /// Whether each allocation only reads, by its id.

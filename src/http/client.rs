@@ -12,7 +12,7 @@ use ureq::{Agent, Body, Proxy};
 
 use super::connector::{AbsoluteTarget, Tcp};
 use super::socket::WaitLimits;
-use super::url::{Login, Url, encode};
+use super::url::{Url, UrlCredentials, encode};
 use super::{proxy, tls};
 
 const MAX_REDIRECTS: usize = 10;
@@ -47,8 +47,8 @@ impl Headers {
     }
 
     /// Adds Basic authentication, unless the header `name` is set.
-    fn add_login(&mut self, name: HeaderName, login: Option<&Login>) -> io::Result<()> {
-        if let Some(Login { user, password }) = login {
+    fn add_login(&mut self, name: HeaderName, login: Option<&UrlCredentials>) -> io::Result<()> {
+        if let Some(UrlCredentials { user, password }) = login {
             let value = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
             self.0.entry(name).or_insert(value.try_into().map_err(io::Error::other)?);
         }
@@ -164,7 +164,7 @@ impl Client {
 }
 
 fn tunnel_through(proxy: &Url) -> io::Result<Proxy> {
-    let login = |it: &Login| format!("{}:{}@", encode(&it.user), encode(&it.password));
+    let login = |it: &UrlCredentials| format!("{}:{}@", encode(&it.user), encode(&it.password));
     let login = proxy.login.as_ref().map(login).unwrap_or_default();
     Proxy::new(&format!("{}://{login}{}", proxy.scheme, proxy.address()))
         .map_err(ureq::Error::into_io)

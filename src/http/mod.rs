@@ -21,7 +21,7 @@ pub(crate) use {
     client::{Client, Headers},
     proxy::PROXY_VARIABLES,
     tls::tls_client,
-    url::{Login, Url, decode, encode},
+    url::{Url, UrlCredentials, decode, encode},
 };
 
 pub(crate) const USER_AGENT: &str = concat!("hostler/", env!("CARGO_PKG_VERSION"));

@@ -23,7 +23,7 @@ pub(crate) fn decode(text: &str) -> String {
 
 /// The user and password of a URL, decoded.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Login {
+pub(crate) struct UrlCredentials {
     pub(crate) user: String,
     pub(crate) password: String,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Login {
 pub(crate) struct Url {
     /// In lower case, as the host is.
     pub(crate) scheme: String,
-    pub(crate) login: Option<Login>,
+    pub(crate) login: Option<UrlCredentials>,
     /// A name, or an address. One of IPv6 has its brackets.
     pub(crate) host: String,
     pub(crate) port: Option<u16>,
@@ -65,7 +65,7 @@ impl Url {
         Ok(Self {
             scheme: scheme.to_ascii_lowercase(),
             login: (!login.is_empty())
-                .then(|| Login { user: decode(user), password: decode(password) }),
+                .then(|| UrlCredentials { user: decode(user), password: decode(password) }),
             host: host.to_ascii_lowercase(),
             port,
             path: format!("/{}", utf8_percent_encode(path, UNSENDABLE)),

@@ -12,8 +12,8 @@ use crate::sys::isolation::signal;
 
 const LONGEST_ACTION_NAME: usize = 128;
 /// The most secrets of one task, with those of its group and its job.
-const MOST_SECRETS: usize = 100;
-const MOST_IDENTITIES: usize = 100;
+const MAX_SECRETS: usize = 100;
+const MAX_IDENTITIES: usize = 100;
 
 pub(crate) fn job(job: &Job) -> Result<(), String> {
     names(job)?;
@@ -209,8 +209,8 @@ fn inputs(task: &Task, volumes: &BTreeSet<&str>) -> Result<(), String> {
 }
 
 pub(crate) fn identities(all: &[Identity]) -> Result<(), String> {
-    if all.len() > MOST_IDENTITIES {
-        return Err(format!("a task can have {MOST_IDENTITIES} identities: remove some"));
+    if all.len() > MAX_IDENTITIES {
+        return Err(format!("a task can have {MAX_IDENTITIES} identities: remove some"));
     }
     let mut names = BTreeSet::new();
     for it in all {
@@ -233,8 +233,8 @@ pub(crate) fn vault_secrets(task: &Task) -> Result<(), String> {
 }
 
 pub(crate) fn secrets(all: &[Secret]) -> Result<(), String> {
-    if all.len() > MOST_SECRETS {
-        return Err(format!("a task can have {MOST_SECRETS} secrets: put more items in each"));
+    if all.len() > MAX_SECRETS {
+        return Err(format!("a task can have {MAX_SECRETS} secrets: put more items in each"));
     }
     let mut names = BTreeSet::new();
     for it in all {

@@ -8,7 +8,7 @@ use super::{
 
 const LONGEST_NAME: usize = 63;
 /// The most services of a group with those of its tasks, and the most checks of one service.
-const MOST: usize = 1000;
+const MAX_COUNT: usize = 1000;
 const KINDS: [&str; 5] =
     ["api-gateway", "connect-proxy", "ingress-gateway", "mesh-gateway", "terminating-gateway"];
 const METHODS: [&str; 9] =
@@ -16,8 +16,8 @@ const METHODS: [&str; 9] =
 
 /// Checks every service of `group` and of its tasks.
 pub(super) fn all(group: &Group) -> Result<(), String> {
-    if group.all_services().count() > MOST {
-        return Err(format!("a group can have {MOST} services: split it"));
+    if group.all_services().count() > MAX_COUNT {
+        return Err(format!("a group can have {MAX_COUNT} services: split it"));
     }
     let of_tasks = group.tasks.iter().map(|task| (Some(task), &task.services));
     for (task, services) in [(None, &group.services)].into_iter().chain(of_tasks) {
@@ -38,8 +38,8 @@ pub(crate) fn service(
 ) -> Result<(), String> {
     feature::require_jobs()?;
     name(&service.name)?;
-    if earlier.len() >= MOST || service.checks.len() > MOST {
-        return Err(format!("the limit is {MOST} services, and as many checks in each"));
+    if earlier.len() >= MAX_COUNT || service.checks.len() > MAX_COUNT {
+        return Err(format!("the limit is {MAX_COUNT} services, and as many checks in each"));
     }
     if earlier.iter().any(|other| other.name == service.name && other.port == service.port) {
         return Err("two services have this name and port: rename one".into());

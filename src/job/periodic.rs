@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{JobKind, feature};
 
 /// The most expressions of one job.
-const MOST_CRONS: usize = 100;
+const MAX_CRONS: usize = 100;
 
 /// A job's `periodic`. The job itself does not run: each launch is a job of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,8 +46,8 @@ impl Periodic {
         if self.crons.is_empty() {
             return Err("it has no times: set crons, such as [\"0 3 * * *\"]".into());
         }
-        if self.crons.len() > MOST_CRONS {
-            return Err(format!("it can have {MOST_CRONS} crons: list several values in each"));
+        if self.crons.len() > MAX_CRONS {
+            return Err(format!("it can have {MAX_CRONS} crons: list several values in each"));
         }
         self.crons.iter().try_for_each(|cron| check_cron(cron))?;
         check_time_zone(&self.time_zone)

@@ -9,7 +9,7 @@ use super::command::{Child, Command, Reply, Submission};
 use super::record::JobRecord;
 use super::rollout::Action;
 use super::thread::State;
-use super::view::{JobView, Views};
+use super::view::{JobSnapshot, Views};
 use crate::alloc::{HostParts, Manager, TaskError};
 use crate::job::{Job, JobId};
 use crate::store::Record;
@@ -40,7 +40,7 @@ impl LocalJobs {
         Ok(Self { manager, views, commands, thread: Mutex::new(Some(thread)) })
     }
 
-    pub(crate) fn view(&self, id: &JobId) -> Option<JobView> {
+    pub(crate) fn view(&self, id: &JobId) -> Option<JobSnapshot> {
         self.views.get(id)
     }
 
@@ -49,7 +49,7 @@ impl LocalJobs {
     }
 
     /// The jobs that `id` has launched.
-    pub(crate) fn children(&self, id: &JobId) -> Vec<JobView> {
+    pub(crate) fn children(&self, id: &JobId) -> Vec<JobSnapshot> {
         self.views.children(id)
     }
 

@@ -27,5 +27,5 @@ pub(crate) use handle::LocalJobs;
 pub(crate) use reconcile::{Counts, Difference, reconcile};
 pub(crate) use record::{JobRecord, StoredVersion};
 pub(crate) use rollout::Action;
-pub(crate) use thread::{next_record, rehearse};
-pub(crate) use view::{Blocked, JobView, Standing};
+pub(crate) use thread::{dry_run, next_record};
+pub(crate) use view::{Blocked, JobProgress, JobSnapshot};

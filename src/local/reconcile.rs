@@ -70,7 +70,7 @@ impl Difference {
 
 /// What becomes of the latest allocation of one copy.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum NextAction {
     Keep,
     UpdateInPlace,
     Replace,
@@ -214,9 +214,9 @@ impl<'a> Comparison<'a> {
                     outdated.push((old, wanted, had));
                 }
                 _ => {
-                    let fate = self.compare_copy(wanted, &had);
-                    free_slots =
-                        free_slots.saturating_sub(self.slots_taken(fate, had.last().copied()));
+                    let next_action = self.compare_copy(wanted, &had);
+                    free_slots = free_slots
+                        .saturating_sub(self.slots_taken(next_action, had.last().copied()));
                 }
             }
         }
@@ -249,10 +249,10 @@ impl<'a> Comparison<'a> {
     }
 
     /// How much of `max_parallel` a copy takes up. An unhealthy one takes all of it.
-    fn slots_taken(&self, fate: Fate, latest: Option<&Observed>) -> u32 {
+    fn slots_taken(&self, next_action: NextAction, latest: Option<&Observed>) -> u32 {
         let (Some(deployment), Some(latest)) = (self.deployment, latest) else { return 1 };
-        match fate {
-            Fate::Replace => 1,
+        match next_action {
+            NextAction::Replace => 1,
             _ if !latest.is_in(&deployment.id) => 0,
             _ => match latest.is_healthy() {
                 Some(true) => 0,
@@ -263,24 +263,24 @@ impl<'a> Comparison<'a> {
     }
 
     /// Adds what it takes to have `wanted`, given the allocations that its copy has had. If that is
-    /// a new allocation, the result is [`Fate::Replace`].
-    fn compare_copy(&mut self, mut wanted: AllocSpec, had: &[&Observed]) -> Fate {
+    /// a new allocation, the result is [`NextAction::Replace`].
+    fn compare_copy(&mut self, mut wanted: AllocSpec, had: &[&Observed]) -> NextAction {
         let group = wanted.group.clone();
         let Some((&latest, earlier)) = had.split_last() else {
             self.difference.count(&group.name).create += 1;
             self.difference.to_place.push(wanted);
-            return Fate::Replace;
+            return NextAction::Replace;
         };
-        let fate = self.fate(latest, &wanted);
+        let next_action = self.next_action(latest, &wanted);
         let (difference, old) = (&mut *self.difference, &latest.spec);
         difference.stop(earlier);
         difference.current.insert(latest.id.clone());
-        match fate {
-            Fate::Keep => {
+        match next_action {
+            NextAction::Keep => {
                 difference.count(&group.name).keep += 1;
-                return fate;
+                return next_action;
             }
-            Fate::UpdateInPlace => {
+            NextAction::UpdateInPlace => {
                 difference.count(&group.name).update_in_place += 1;
                 wanted.previous.clone_from(&old.previous);
                 wanted.reschedules.clone_from(&old.reschedules);
@@ -289,18 +289,18 @@ impl<'a> Comparison<'a> {
                     wanted.deployment_id.clone_from(&old.deployment_id);
                 }
                 difference.to_update.insert(latest.id.clone(), wanted);
-                return fate;
+                return next_action;
             }
-            Fate::Reschedule(failed_at, delay) if !(self.is_due)(&latest.id) => {
+            NextAction::Reschedule(failed_at, delay) if !(self.is_due)(&latest.id) => {
                 difference.count(&group.name).keep += 1;
                 difference.reschedules.insert(latest.id.clone(), (failed_at + delay, delay));
-                return fate;
+                return next_action;
             }
-            Fate::Reschedule(_, delay) => {
+            NextAction::Reschedule(_, delay) => {
                 let policy = self.job.reschedule_policy(&group);
                 wanted.reschedules = reschedule::extended(&policy, &old.reschedules, delay);
             }
-            Fate::Replace => {}
+            NextAction::Replace => {}
         }
         wanted.previous = Some(latest.id.clone());
         if latest.is_finished() {
@@ -314,7 +314,7 @@ impl<'a> Comparison<'a> {
         } else {
             difference.to_place_later.push(wanted);
         }
-        Fate::Replace
+        NextAction::Replace
     }
 
     /// Whether it is replaced whatever its job has become.
@@ -330,17 +330,21 @@ impl<'a> Comparison<'a> {
         *same_runs.or_insert_with(|| gives_the_same_runs(&alloc.spec, &self.template))
     }
 
-    fn fate(&mut self, alloc: &Observed, wanted: &AllocSpec) -> Fate {
+    fn next_action(&mut self, alloc: &Observed, wanted: &AllocSpec) -> NextAction {
         let is_outdated = alloc.spec.origin != wanted.origin;
         if self.must_go(alloc) || is_outdated && !self.gives_the_same_runs(alloc) {
-            return Fate::Replace;
+            return NextAction::Replace;
         }
         let Some(finished_at) = alloc.finished_at else {
             let was_promoted = alloc.spec.is_canary && self.record.has_promoted(&alloc.spec);
-            return if is_outdated || was_promoted { Fate::UpdateInPlace } else { Fate::Keep };
+            return if is_outdated || was_promoted {
+                NextAction::UpdateInPlace
+            } else {
+                NextAction::Keep
+            };
         };
         if is_outdated && (alloc.has_failed || alloc.has_stopped_tasks) {
-            return Fate::Replace;
+            return NextAction::Replace;
         }
         // Without an `update` block the reschedule policy alone decides, so a service never stays down.
         let is_given_up = self.is_in_phase(DeploymentPhase::Failed)
@@ -351,7 +355,7 @@ impl<'a> Comparison<'a> {
         let delay = reschedule::next_delay(&policy, &alloc.spec.reschedules, finished_at);
         delay
             .filter(|_| alloc.has_failed && !is_given_up)
-            .map_or(Fate::Keep, |delay| Fate::Reschedule(finished_at, delay))
+            .map_or(NextAction::Keep, |delay| NextAction::Reschedule(finished_at, delay))
     }
 }
 

@@ -9,12 +9,12 @@ use crate::job::JobId;
 use crate::sys::thread::lock;
 
 #[derive(Clone)]
-pub(crate) struct JobView {
+pub(crate) struct JobSnapshot {
     pub(crate) record: Arc<JobRecord>,
     /// Why an allocation that it needs cannot be placed.
     pub(crate) blocked: Option<Blocked>,
     /// As it was at its last comparison with its allocations.
-    pub(crate) standing: Standing,
+    pub(crate) standing: JobProgress,
     pub(crate) next_launch: Option<SystemTime>,
 }
 
@@ -31,7 +31,7 @@ impl Blocked {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Standing {
+pub(crate) enum JobProgress {
     #[default]
     Pending,
     Running,
@@ -41,10 +41,10 @@ pub(crate) enum Standing {
 }
 
 #[derive(Default)]
-pub(crate) struct Views(Mutex<BTreeMap<JobId, JobView>>);
+pub(crate) struct Views(Mutex<BTreeMap<JobId, JobSnapshot>>);
 
 impl Views {
-    pub(crate) fn get(&self, id: &JobId) -> Option<JobView> {
+    pub(crate) fn get(&self, id: &JobId) -> Option<JobSnapshot> {
         lock(&self.0).get(id).cloned()
     }
 
@@ -53,7 +53,7 @@ impl Views {
     }
 
     /// The jobs that `parent` has launched, in order of id.
-    pub(crate) fn children(&self, parent: &JobId) -> Vec<JobView> {
+    pub(crate) fn children(&self, parent: &JobId) -> Vec<JobSnapshot> {
         // `0` is the character after the slash.
         let [first, end] =
             ['/', '0'].map(|it| JobId::new(&parent.namespace, format!("{}{it}", parent.id)));
@@ -61,7 +61,7 @@ impl Views {
         lock(&self.0).range(first..end).filter(is_child).map(|(_, view)| view.clone()).collect()
     }
 
-    pub(super) fn insert(&self, view: JobView) {
+    pub(super) fn insert(&self, view: JobSnapshot) {
         lock(&self.0).insert(view.record.id.clone(), view);
     }
 

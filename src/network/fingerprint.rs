@@ -10,7 +10,7 @@ use crate::tool::Call;
 
 /// For all plugins together. The host's start waits for them.
 const TIMEOUT: Duration = Duration::from_secs(10);
-const TIMEOUT_OF_ONE: Duration = Duration::from_secs(3);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs each plugin with no command, at which it prints its version.
 pub(crate) fn attributes(settings: &ClientSettings) -> BTreeMap<String, String> {
@@ -29,7 +29,7 @@ pub(crate) fn attributes(settings: &ClientSettings) -> BTreeMap<String, String> 
         let call = Call {
             merge_output: true,
             max_output: 64 << 10,
-            timeout: TIMEOUT_OF_ONE,
+            timeout: PLUGIN_TIMEOUT,
             inherits_env: false,
             ..Call::new("it")
         };

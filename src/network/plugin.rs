@@ -66,8 +66,8 @@ impl Request<'_> {
         let reply: Value = serde_json::from_str(&stdout).unwrap_or_default();
         let parts = ["msg", "details"].into_iter().filter_map(|key| reply[key].as_str());
         let cause = match parts.collect::<Vec<_>>().join(": ") {
-            said if said.is_empty() => format!("{status}: {stdout} {stderr}"),
-            said => said,
+            message if message.is_empty() => format!("{status}: {stdout} {stderr}"),
+            message => message,
         };
         let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
         let error = PluginError::other(format!("{what} failed: {}", shorten(&cause, 1000)));

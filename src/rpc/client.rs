@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::dispatch::{Calls, Header};
-use super::error::{RpcError, harmless};
+use super::error::{RpcError, printable_short};
 use super::link::Link;
 use super::msgpack::Message;
 use super::servers::Servers;
@@ -226,7 +226,7 @@ impl Client {
 
     /// Takes the servers that a heartbeat names. The configured ones stay too.
     pub(crate) fn set_servers(&self, servers: Vec<String>) {
-        lock(&self.0.state).servers.learn(&servers);
+        lock(&self.0.state).servers.replace_discovered(&servers);
     }
 
     pub(crate) fn servers(&self) -> Vec<String> {
@@ -275,7 +275,7 @@ impl State {
         }
         log::warn!("leaving the server {}: {why}", session.server);
         self.servers.move_to_end(&session.server);
-        session.retire(why);
+        session.fail_calls(why);
         if let Some(older) = self.retired.replace(session.clone()) {
             older.close(why);
         }
@@ -310,7 +310,7 @@ impl Inner {
                 }
                 Err(why) => {
                     state.servers.move_to_end(&server);
-                    errors.push(format!("{server}: {}", harmless(&why.to_string())));
+                    errors.push(format!("{server}: {}", printable_short(&why.to_string())));
                 }
             }
         }
@@ -344,5 +344,5 @@ fn exchange(stream: &Stream, request: &[u8], until: Until<'_>) -> Result<Message
     if header.error.is_empty() {
         return stream.receive(MAX_REPLY, until);
     }
-    Err(RpcError::Refused(harmless(header.error.trim_start_matches("rpc error: "))))
+    Err(RpcError::Refused(printable_short(header.error.trim_start_matches("rpc error: "))))
 }

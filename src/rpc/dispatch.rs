@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::error::{RpcError, harmless};
+use super::error::{RpcError, printable_short};
 use super::msgpack::{Bytes, Message};
 use super::stream::{MODE_CALLS, MODE_STREAMING, Stream, Until};
 use crate::plugin::Cancel;
@@ -160,7 +160,7 @@ impl Calls {
 }
 
 fn unknown(method: &str) -> String {
-    format!("this node runs hostler, which does not answer {}", harmless(method))
+    format!("this node runs hostler, which does not answer {}", printable_short(method))
 }
 
 fn receive(stream: &Stream) -> Result<Message, RpcError> {

@@ -20,7 +20,7 @@ pub(crate) enum RpcError {
 impl RpcError {
     /// Whether the server's answer holds `text`, in any case. Nomad's errors have no codes.
     pub(crate) fn mentions(&self, text: &str) -> bool {
-        matches!(self, Self::Refused(said) if said.to_lowercase().contains(&text.to_lowercase()))
+        matches!(self, Self::Refused(message) if message.to_lowercase().contains(&text.to_lowercase()))
     }
 
     pub(crate) fn is_permission_denied(&self) -> bool {
@@ -41,7 +41,9 @@ impl RpcError {
         ];
         match self {
             Self::Unreachable(_) | Self::TimedOut => true,
-            Self::Refused(said) => said == "EOF" || NO_LEADER.iter().any(|it| self.mentions(it)),
+            Self::Refused(message) => {
+                message == "EOF" || NO_LEADER.iter().any(|it| self.mentions(it))
+            }
             _ => false,
         }
     }
@@ -49,11 +51,11 @@ impl RpcError {
 
 impl serde::de::Error for RpcError {
     fn custom<T: std::fmt::Display>(why: T) -> Self {
-        Self::Malformed(harmless(&why.to_string()))
+        Self::Malformed(printable_short(&why.to_string()))
     }
 }
 
 /// A peer's text, fit for a log.
-pub(super) fn harmless(text: &str) -> String {
+pub(super) fn printable_short(text: &str) -> String {
     crate::model::printable(&crate::model::shorten(text, 2000)).into_owned()
 }

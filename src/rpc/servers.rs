@@ -18,7 +18,7 @@ impl Servers {
     pub(super) fn new(configured: &[String]) -> Self {
         let configured = configured.iter().map(|it| with_port(it.trim())).collect();
         let mut servers = Self { configured, order: Vec::new() };
-        servers.learn(&[]);
+        servers.replace_discovered(&[]);
         servers
     }
 
@@ -27,7 +27,7 @@ impl Servers {
     }
 
     /// Replaces all but the configured ones. A server that was known keeps its place.
-    pub(super) fn learn(&mut self, named: &[String]) {
+    pub(super) fn replace_discovered(&mut self, named: &[String]) {
         let named = named.iter().filter(|it| (1..=MAX_ADDRESS).contains(&it.len()));
         let named = named.filter(|it| it.chars().all(|letter| letter.is_ascii_graphic()));
         let mut all: Vec<_> = named.take(MAX_LEARNED).map(|it| with_port(it)).collect();
@@ -75,13 +75,13 @@ mod tests {
         assert_eq!(sorted(&servers), ["[::1]:4647", "[::2]:4647", "[::3]:1", "a:4647"]);
 
         let mut servers_of_one = Servers::new(&texts(&["a"]));
-        servers_of_one.learn(&texts(&["b:1", "", "c\n:1"]));
+        servers_of_one.replace_discovered(&texts(&["b:1", "", "c\n:1"]));
         assert_eq!(servers_of_one.order, ["a:4647", "b:1"]);
         servers_of_one.move_to_end("a:4647");
-        servers_of_one.learn(&texts(&["b:1", "c:1"]));
+        servers_of_one.replace_discovered(&texts(&["b:1", "c:1"]));
         assert_eq!(servers_of_one.order, ["b:1", "a:4647", "c:1"]);
 
-        servers.learn(&Vec::from_iter((0..1000).map(|port| format!("b:{port}"))));
+        servers.replace_discovered(&Vec::from_iter((0..1000).map(|port| format!("b:{port}"))));
         assert_eq!(servers.order.len(), 4 + MAX_LEARNED);
     }
 }

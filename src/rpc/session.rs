@@ -62,7 +62,7 @@ impl Session {
     }
 
     /// Fails the calls on it. The connection lasts while the server has streams, such as an exec.
-    pub(super) fn retire(&self, why: &str) {
+    pub(super) fn fail_calls(&self, why: &str) {
         self.shared.change(|mux| mux.close_own_streams(why));
     }
 

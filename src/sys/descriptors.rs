@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// The soft limit from before it was raised. Like the limit itself, it is the whole process's.
 static ORIGINAL: OnceLock<u64> = OnceLock::new();
 /// The spare descriptors to require before a new connection. gRPC needs fewer.
-const FOR_A_CONNECTION: usize = 8;
+const SPARE_FOR_CONNECTION: usize = 8;
 /// The descriptors that [`raise_descriptor_limit`] makes room for. Each takes 8 bytes of the kernel's.
 const TABLE_SIZE: u64 = 4096;
 
@@ -56,6 +56,6 @@ pub(crate) fn restore_limit() -> io::Result<()> {
 /// Fails if there are too few descriptors for a new gRPC connection, whose own error has no cause.
 pub(crate) fn check_spare() -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
-    let copies = (1..FOR_A_CONNECTION).map(|_| socket.try_clone());
+    let copies = (1..SPARE_FOR_CONNECTION).map(|_| socket.try_clone());
     copies.collect::<io::Result<Vec<_>>>().map(drop)
 }

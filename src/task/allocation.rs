@@ -30,7 +30,7 @@ impl HostedAlloc {
     /// How it is now.
     pub fn info(&self) -> AllocInfo {
         let mut info = info(&self.view);
-        let compare = |job: crate::local::JobView| {
+        let compare = |job: crate::local::JobSnapshot| {
             reconcile(&job.record, &self.shared().allocs_of(&info.job))
         };
         let difference = self.jobs.view(&info.job).filter(|_| !self.is_of_cluster()).map(compare);

@@ -17,7 +17,7 @@ use crate::sys::beneath::{self, Beneath};
 use crate::sys::files::pinned;
 
 /// A directory with more entries than this is not listed.
-const MOST_ENTRIES: usize = 100_000;
+const MAX_ENTRIES: usize = 100_000;
 
 /// A file in an allocation's directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,8 +59,8 @@ impl HostedAlloc {
         let mut files = Vec::new();
         for entry in fs::read_dir(pinned(&dir))? {
             let entry = entry?;
-            if files.len() == MOST_ENTRIES {
-                return Err(io::Error::other(format!("it has over {MOST_ENTRIES} entries")));
+            if files.len() == MAX_ENTRIES {
+                return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
             }
             match entry.metadata() {
                 _ if is_the_hosts(&inside.join(entry.file_name())) => {}

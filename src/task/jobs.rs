@@ -14,8 +14,8 @@ use super::{HostedAlloc, Phase, TaskError, allocation};
 use crate::alloc::{self, EventKind, Shared};
 use crate::job::{Job, JobId, diff};
 use crate::local::{
-    Blocked, Counts, DeploymentPhase, JobRecord, JobView, LocalJobs, Standing, StoredVersion,
-    Submission, next_record, reconcile, rehearse,
+    Blocked, Counts, DeploymentPhase, JobProgress, JobRecord, JobSnapshot, LocalJobs,
+    StoredVersion, Submission, dry_run, next_record, reconcile,
 };
 use crate::model::sort;
 
@@ -103,7 +103,7 @@ impl Jobs {
             old.check_successor(job).err().or(node.as_ref().err().map(ToString::to_string));
         if !matches!(node, Err(TaskError::Unplaced { lacks: super::Shortage::Room, .. })) {
             let (difference, room) =
-                rehearse(&self.0.manager, &record, &node.unwrap_or_else(|_| self.shared().node()));
+                dry_run(&self.0.manager, &record, &node.unwrap_or_else(|_| self.shared().node()));
             match room {
                 Ok(absent) => plan.waits_for_device = absent.map(|it| it.to_string()),
                 Err(refusal) => plan.refusal = plan.refusal.or(Some(refusal.to_string())),
@@ -344,15 +344,15 @@ fn version(stored: &StoredVersion) -> JobVersion {
 }
 
 /// One that is being purged is left out.
-fn child(JobView { record, standing, .. }: &JobView) -> Option<ChildJob> {
+fn child(JobSnapshot { record, standing, .. }: &JobSnapshot) -> Option<ChildJob> {
     Some(ChildJob {
         id: record.id.clone(),
         phase: match standing {
-            Standing::Pending => JobPhase::Pending,
-            Standing::Running => JobPhase::Running,
-            Standing::Finished | Standing::Failed => JobPhase::Dead,
+            JobProgress::Pending => JobPhase::Pending,
+            JobProgress::Running => JobPhase::Running,
+            JobProgress::Finished | JobProgress::Failed => JobPhase::Dead,
         },
-        has_failed: *standing == Standing::Failed,
+        has_failed: *standing == JobProgress::Failed,
         launched_at: record.versions.back()?.submitted_at,
     })
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 
 /// A search for lines goes no further back than this. A task can make a sparse file of any size.
-const MOST_SEARCHED: u64 = 256 << 20;
+const MAX_SEARCHED: u64 = 256 << 20;
 const BLOCK_BYTES: u64 = 1 << 16;
 
 /// How much of the end of a file, or of a task's logs, is wanted.
@@ -22,7 +22,7 @@ pub struct Tail {
 impl Tail {
     /// The last `count` lines, as far as they lie in the last 256 MiB.
     pub fn lines(count: u64) -> Self {
-        Self { lines: Some(count), bytes: MOST_SEARCHED, past_last_byte: false }
+        Self { lines: Some(count), bytes: MAX_SEARCHED, past_last_byte: false }
     }
 
     /// The last `count` bytes.

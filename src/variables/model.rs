@@ -9,7 +9,7 @@ use crate::model::{check_name, shorten};
 
 const LONGEST_PATH: usize = 128;
 /// The most bytes in the keys and values of one variable.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 /// A variable. Its `Debug` form leaves out the values.
 #[derive(Clone, PartialEq, Eq)]
@@ -87,9 +87,9 @@ pub(super) fn check_items(items: &BTreeMap<String, String>) -> Result<(), Variab
     let bytes: usize = items.iter().map(|(key, value)| key.len() + value.len()).sum();
     if items.is_empty() {
         Err(VariableError::Invalid("a variable needs an item: add one, or purge it".into()))
-    } else if bytes > MOST_BYTES {
+    } else if bytes > MAX_BYTES {
         Err(VariableError::Invalid(format!(
-            "the items have {bytes} bytes, and the limit is {MOST_BYTES}: split the variable"
+            "the items have {bytes} bytes, and the limit is {MAX_BYTES}: split the variable"
         )))
     } else {
         Ok(())

@@ -11,7 +11,7 @@ use crate::plugin::Cancel;
 const DEFAULT_ADDRESS: &str = "https://vault.service.consul:8200";
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// The largest answer. It is the default limit of an entry in Vault's own storage.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Why Vault has not given something. It holds no token.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,8 +140,8 @@ impl<'a> Caller<'a> {
         let reply = self.client.api.call(method, &target, &headers, body, TIMEOUT, self.cancel);
         let reply =
             reply.map_err(|cause| Failure::outage(format!("Vault cannot be reached: {cause}")))?;
-        if reply.body.len() > MOST_BYTES {
-            let limit = MOST_BYTES >> 20;
+        if reply.body.len() > MAX_BYTES {
+            let limit = MAX_BYTES >> 20;
             return Err(Failure::refusal(format!(
                 "Vault's answer passes the limit of {limit} MiB"
             )));

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::client::{Caller, Client, Failure};
 use super::records::{Records, Saved};
-use super::term::{LONGEST, Term, seconds};
+use super::term::{MAX_TERM, Term, seconds};
 use super::tokens;
 use crate::model::shorten;
 use crate::plugin::{Cancel, Canceller};
@@ -22,14 +22,14 @@ pub(super) type OnAttributes = Box<dyn Fn(BTreeMap<String, String>) + Send>;
 pub(super) type Released = (String, Saved);
 
 /// One of the thread's duties, which backs off while it fails.
-struct Duty {
+struct PeriodicCall {
     /// What its failure means, for the log.
     failing: &'static str,
     due: Instant,
     failures: u32,
 }
 
-impl Duty {
+impl PeriodicCall {
     fn new(failing: &'static str) -> Self {
         Self { failing, due: Instant::now(), failures: 0 }
     }
@@ -65,9 +65,9 @@ impl NodeThread {
     /// `first_attempt` is dropped once Vault has been asked for its fingerprint.
     pub(super) fn run(self, first_attempt: Canceller) {
         let (vault, cancel) = (self.client.caller(None, &self.cancel), &self.cancel);
-        let mut fingerprint = Duty::new("Vault cannot be fingerprinted");
-        let mut renewal = Duty::new("the agent's Vault token cannot be renewed");
-        let mut revocation = Duty::new("a task's Vault token cannot be revoked");
+        let mut fingerprint = PeriodicCall::new("Vault cannot be fingerprinted");
+        let mut renewal = PeriodicCall::new("the agent's Vault token cannot be renewed");
+        let mut revocation = PeriodicCall::new("a task's Vault token cannot be revoked");
         let mut pending = VecDeque::new();
         fingerprint.run_if_due(cancel, || self.fingerprint(vault));
         drop(first_attempt);
@@ -94,7 +94,7 @@ impl NodeThread {
 
     /// As in Nomad, the attributes stay while Vault is down or sealed.
     fn fingerprint(&self, vault: Caller<'_>) -> Result<Duration, Failure> {
-        let Some(on_attributes) = &self.on_attributes else { return Ok(LONGEST) };
+        let Some(on_attributes) = &self.on_attributes else { return Ok(MAX_TERM) };
         let status = vault.get("sys/seal-status")?;
         let attribute = |name: &str| {
             let value = status[name].as_str()?.trim_start_matches("Vault ");
@@ -126,10 +126,11 @@ impl NodeThread {
 
 /// The tokens of tasks end with their parent.
 fn renew_own_token(vault: Caller<'_>) -> Result<Duration, Failure> {
-    let Some(agent) = vault.as_agent() else { return Ok(LONGEST) };
+    let Some(agent) = vault.as_agent() else { return Ok(MAX_TERM) };
     if agent.get("auth/token/lookup-self")?["data"]["renewable"] != true {
-        return Ok(LONGEST);
+        return Ok(MAX_TERM);
     }
     let answer = agent.put("auth/token/renew-self", &json!({}))?;
-    Ok(seconds(&answer["auth"]["lease_duration"]).map_or(LONGEST, |it| Term::new(it, true).pause()))
+    Ok(seconds(&answer["auth"]["lease_duration"])
+        .map_or(MAX_TERM, |it| Term::new(it, true).pause()))
 }

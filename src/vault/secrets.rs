@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::client::{Caller, Failure, encode_path};
-use super::term::{LONGEST, Term, seconds};
+use super::term::{MAX_TERM, Term, seconds};
 use crate::http::encode;
 use crate::template::{VaultOperation, VaultQuery};
 
@@ -40,7 +40,7 @@ impl Secret {
         }
         let term = match has_lease {
             true => Term::new(
-                seconds(&answer["lease_duration"]).unwrap_or(LONGEST),
+                seconds(&answer["lease_duration"]).unwrap_or(MAX_TERM),
                 answer["renewable"] == true,
             ),
             false => Term::new(lifetime(&answer, is_issued), false),
@@ -156,7 +156,7 @@ mod tests {
                 let answer = json!({"lease_id": lease, "lease_duration": number, "data": data});
                 for operation in [VaultOperation::Read, VaultOperation::Write(Default::default())] {
                     let pause = Secret::new(answer.clone(), &operation).term.pause();
-                    assert!((Duration::from_millis(500)..=LONGEST).contains(&pause));
+                    assert!((Duration::from_millis(500)..=MAX_TERM).contains(&pause));
                 }
             }
         }

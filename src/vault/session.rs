@@ -12,7 +12,7 @@ use crate::template::VaultQuery;
 use crate::watch::{Subscriber, Topic};
 
 /// The most queries of one task.
-const MOST_QUERIES: usize = 1000;
+const MAX_QUERIES: usize = 1000;
 
 pub(crate) struct Session {
     pub(super) state: Mutex<State>,
@@ -82,8 +82,8 @@ impl Session {
     ) -> Result<Option<Arc<Json>>, String> {
         subscriber.watch(&self.changes);
         let state = &mut *lock(&self.state);
-        if state.entries.len() >= MOST_QUERIES && !state.entries.contains_key(query) {
-            return Err(format!("the task passes the limit of {MOST_QUERIES} queries to Vault"));
+        if state.entries.len() >= MAX_QUERIES && !state.entries.contains_key(query) {
+            return Err(format!("the task passes the limit of {MAX_QUERIES} queries to Vault"));
         }
         let entry = state.entries.entry(query.clone()).or_default();
         let readers = entry.readers.upgrade().unwrap_or_default();

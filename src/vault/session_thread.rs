@@ -10,16 +10,16 @@ use super::records::Records;
 use super::secrets::{self, Secret};
 use super::session::Session;
 use super::state::{Entry, State};
-use super::term::LONGEST;
+use super::term::MAX_TERM;
 use super::tokens::{self, Token, TokenRequest};
 use crate::plugin::Cancel;
 use crate::sys::thread::lock;
 use crate::template::VaultQuery;
 
 /// The most bytes of all the answers that one task holds.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 /// The most replaced tokens that are kept, to be revoked at the task's end.
-const MOST_EARLIER: usize = 8;
+const MAX_REPLACED_TOKENS: usize = 8;
 /// The pause before a write to the store is made again.
 const SAVE_PAUSE: Duration = Duration::from_secs(2);
 
@@ -107,7 +107,7 @@ impl SessionThread {
         match kept {
             Ok(token) => {
                 let term = token.term;
-                state.schedule.succeed(if term.is_renewable { term.pause() } else { LONGEST });
+                state.schedule.succeed(if term.is_renewable { term.pause() } else { MAX_TERM });
                 state.token = Some(token);
                 state.is_dirty = true;
             }
@@ -127,7 +127,7 @@ impl SessionThread {
             // The task may go on using it until it ends.
             state.earlier.retain(|token| !token.term.has_ended());
             state.earlier.insert(0, old);
-            state.earlier.truncate(MOST_EARLIER);
+            state.earlier.truncate(MAX_REPLACED_TOKENS);
             state.entries.retain(|_, entry| entry.secret.iter().all(|it| it.lease().is_none()));
         }
         state.is_given = false;
@@ -182,8 +182,8 @@ impl SessionThread {
         };
         let before = seen(entry);
         match result {
-            Ok(Some(secret)) if held + secret.bytes > MOST_BYTES => {
-                let why = format!("the task's secrets pass the limit of {} MiB", MOST_BYTES >> 20);
+            Ok(Some(secret)) if held + secret.bytes > MAX_BYTES => {
+                let why = format!("the task's secrets pass the limit of {} MiB", MAX_BYTES >> 20);
                 entry.schedule.retry(Some(Failure::refusal(why)));
             }
             Ok(Some(secret)) => {

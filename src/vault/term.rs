@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 /// No term is longer, so that its end can always be computed.
-pub(super) const LONGEST: Duration = Duration::from_hours(10 * 365 * 24);
+pub(super) const MAX_TERM: Duration = Duration::from_hours(10 * 365 * 24);
 /// The least time between two calls for one token or secret.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -20,7 +20,7 @@ pub(super) struct Term {
 
 /// A number of seconds that is more than 0.
 pub(super) fn seconds(json: &Json) -> Option<Duration> {
-    json.as_u64().filter(|count| *count > 0).map(|count| Duration::from_secs(count).min(LONGEST))
+    json.as_u64().filter(|count| *count > 0).map(|count| Duration::from_secs(count).min(MAX_TERM))
 }
 
 impl Term {

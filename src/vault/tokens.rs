@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::client::{Caller, Failure, encode_path};
-use super::term::{LONGEST, Term, seconds};
+use super::term::{MAX_TERM, Term, seconds};
 use crate::model::{VaultSettings, glob};
 
 /// Nomad's `task_token_ttl`.
@@ -152,7 +152,7 @@ fn token_in(answer: &Json, request: &TokenRequest) -> Result<Token, Failure> {
     let length = seconds(&auth["lease_duration"]);
     // As in Nomad, a token that cannot be renewed is left to expire.
     let is_renewable = auth["renewable"] == true && length.is_some() && !request.may_expire;
-    Ok(Token { secret: secret.into(), term: Term::new(length.unwrap_or(LONGEST), is_renewable) })
+    Ok(Token { secret: secret.into(), term: Term::new(length.unwrap_or(MAX_TERM), is_renewable) })
 }
 
 /// The token's term from now on, after a renewal if it has those. There is none if it has been

@@ -10,7 +10,7 @@ use crate::sys::backoff::{doubled, with_jitter};
 use crate::sys::thread::{Thread, lock};
 
 /// The most queries to one server.
-const MOST_QUERIES: usize = 2048;
+const MAX_QUERIES: usize = 2048;
 /// The least time between two requests of a query, after a change and after none.
 const INTERVAL_AFTER_CHANGE: Duration = Duration::from_millis(100);
 const INTERVAL_WITHOUT_CHANGE: Duration = Duration::from_secs(1);
@@ -66,9 +66,9 @@ impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
             return Ok(query);
         }
         queries.retain(|_, query| query.strong_count() > 0);
-        if queries.len() >= MOST_QUERIES {
+        if queries.len() >= MAX_QUERIES {
             return Err(format!(
-                "the node's templates pass the limit of {MOST_QUERIES} different queries to one server"
+                "the node's templates pass the limit of {MAX_QUERIES} different queries to one server"
             ));
         }
         let latest = Arc::new(Latest { answer: Mutex::new(Ok(None)), topic: Topic::default() });

@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 100;
 
 /// One step of a call.
 #[derive(Clone, Copy)]
-pub(crate) enum Seen<'a> {
+pub(crate) enum CallEvent<'a> {
     Request(&'a [u8]),
     Reply(&'a [u8]),
     Error(&'a PluginError),
@@ -27,14 +27,14 @@ pub(crate) enum Seen<'a> {
 
 /// An observer. It gets a method's path and each step, on the thread that sends or reads the
 /// message.
-pub(crate) type Tap = Arc<dyn Fn(&'static str, Seen<'_>) + Send + Sync>;
+pub(crate) type Tap = Arc<dyn Fn(&'static str, CallEvent<'_>) + Send + Sync>;
 
 /// The observer of one call, if it has one.
 #[derive(Clone)]
 pub(super) struct CallTap(pub(super) Option<Tap>, pub(super) &'static str);
 
 impl CallTap {
-    pub(super) fn see(&self, step: Seen<'_>) {
+    pub(super) fn see(&self, step: CallEvent<'_>) {
         self.0.iter().for_each(|tap| tap(self.1, step));
     }
 }

@@ -20,7 +20,7 @@ pub(super) enum Action {
     TearDown,
 }
 
-struct Link {
+struct HookEntry {
     hook: Box<dyn AllocHook>,
     /// What it has given, and the version of the allocation that it has last seen.
     set_up: Option<(AllocOutput, AllocSpec)>,
@@ -30,7 +30,7 @@ struct Link {
 pub(super) struct Chain {
     shared: Arc<Shared>,
     alloc: Arc<AllocView>,
-    links: Vec<Link>,
+    links: Vec<HookEntry>,
     /// The version of the allocation for which set-up has ended, well or not.
     settled: Option<AllocSpec>,
     pub(super) is_withdrawn: bool,
@@ -42,7 +42,7 @@ fn is_same(one: &AllocSpec, other: &AllocSpec) -> bool {
 
 impl Chain {
     pub(super) fn new(shared: Arc<Shared>, alloc: Arc<AllocView>) -> Self {
-        let link = |hook| Link { hook, set_up: None, is_torn_down: false };
+        let link = |hook| HookEntry { hook, set_up: None, is_torn_down: false };
         let links = super::all().into_iter().map(link).collect();
         Self { shared, alloc, links, settled: None, is_withdrawn: false }
     }
@@ -81,7 +81,7 @@ impl Chain {
                 }
             }
             Action::TearDown => {
-                let mut failures = Failures::new("could not be cleaned up");
+                let mut failures = StepFailures::new("could not be cleaned up");
                 while let Err(error) = self.tear_down_once(cancel) {
                     if failures.pause(&self.alloc, &error, cancel) {
                         return;
@@ -113,7 +113,7 @@ impl Chain {
     }
 
     fn set_up(&mut self, cancel: &Cancel) {
-        let mut failures = Failures::new("could not be set up");
+        let mut failures = StepFailures::new("could not be set up");
         loop {
             let spec = self.alloc.record().spec.clone();
             let Err(error) = self.set_up_once(&spec, cancel) else {
@@ -188,13 +188,13 @@ impl Chain {
 }
 
 /// The pauses between the tries of a step. Each new cause after the first try becomes an event.
-struct Failures {
+struct StepFailures {
     what: &'static str,
     count: u32,
     reported: String,
 }
 
-impl Failures {
+impl StepFailures {
     fn new(what: &'static str) -> Self {
         Self { what, count: 0, reported: String::new() }
     }

@@ -18,8 +18,8 @@ use crate::sys::isolation::privileges::User;
 use crate::sys::shortage::is_shortage;
 
 /// The wait for the first event about a download's progress. It doubles up to the second.
-const FIRST_REPORT: Duration = Duration::from_secs(2);
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const FIRST_REPORT_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Artifacts;
 
@@ -108,7 +108,7 @@ fn download(
 }
 
 fn report(scope: &TaskScope, shown: &str, progress: &Progress, ended: &Cancel) {
-    let (began, mut pause) = (Instant::now(), FIRST_REPORT);
+    let (began, mut pause) = (Instant::now(), FIRST_REPORT_INTERVAL);
     let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
     while !ended.wait(pause) {
         let amount = match progress.bytes() {
@@ -118,10 +118,10 @@ fn report(scope: &TaskScope, shown: &str, progress: &Progress, ended: &Cancel) {
         };
         let time = format_duration(Duration::from_secs(began.elapsed().as_secs()));
         scope.add_message(&format!("{shown:?} is still being downloaded after {time}{amount}"));
-        pause = LONGEST_SILENCE.min(2 * pause);
+        pause = MAX_REPORT_INTERVAL.min(2 * pause);
     }
     // Otherwise the task's last message would go on saying that the download is under way.
-    if pause > FIRST_REPORT {
+    if pause > FIRST_REPORT_INTERVAL {
         scope.add_message(&format!("the download of {shown:?} has ended"));
     }
 }

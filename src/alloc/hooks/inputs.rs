@@ -26,7 +26,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// The least time between two rounds of reading, however often a task writes to a watched file.
 const ROUND_INTERVAL: Duration = Duration::from_millis(100);
 /// How many of the things that it waits for an event names.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 /// What one task reads, in rounds. Each round watches only what it has read itself.
 pub(super) struct Inputs {
@@ -197,9 +197,9 @@ impl Inputs {
         if let Some(why) = self.problems.first() {
             return Some(format!("it tries again, since {why}"));
         }
-        let mut named = Vec::from_iter(self.missing.iter().take(MOST_NAMED).cloned());
-        if self.missing.len() > MOST_NAMED {
-            named.push(format!("and {} more", self.missing.len() - MOST_NAMED));
+        let mut named = Vec::from_iter(self.missing.iter().take(MAX_NAMED).cloned());
+        if self.missing.len() > MAX_NAMED {
+            named.push(format!("and {} more", self.missing.len() - MAX_NAMED));
         }
         (!named.is_empty()).then(|| format!("Missing: {}", named.join(", ")))
     }

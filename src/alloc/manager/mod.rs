@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded, unbounded};
 pub(crate) use thread::Placement;
-use thread::{Command, Placed, State};
+use thread::{Command, PlacementResult, State};
 pub(crate) use volumes::{not_found as volume_not_found, users as volume_users};
 
 use super::alloc_hooks::HookWorker;
@@ -80,7 +80,7 @@ impl Manager {
     }
 
     /// Stores the allocations, and returns while they start.
-    pub(crate) fn place(&self, placement: Placement) -> Placed {
+    pub(crate) fn place(&self, placement: Placement) -> PlacementResult {
         let (reply, placed) = bounded(1);
         self.send(Command::Place(placement, reply));
         placed.recv().unwrap_or(Err(TaskError::HostEnded))
@@ -94,7 +94,7 @@ impl Manager {
         node: &Node,
         freed: &BTreeSet<String>,
     ) -> Result<Option<TaskError>, TaskError> {
-        resources::rehearse(&self.shared, node, specs, freed)
+        resources::dry_run(&self.shared, node, specs, freed)
     }
 
     /// Runs `change` on the manager's thread, and so while nothing is being placed.

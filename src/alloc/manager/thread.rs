@@ -21,7 +21,7 @@ use crate::sys::thread::{Thread, lock};
 /// The wait before a removal or the start of a thread that has failed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) type Placed = Result<Vec<Arc<AllocView>>, TaskError>;
+pub(super) type PlacementResult = Result<Vec<Arc<AllocView>>, TaskError>;
 
 /// Allocations that are placed all together, or not at all.
 pub(crate) struct Placement {
@@ -38,7 +38,7 @@ impl Placement {
 }
 
 pub(super) enum Command {
-    Place(Placement, Sender<Placed>),
+    Place(Placement, Sender<PlacementResult>),
     /// A change that no placement may overlap.
     Run(Box<dyn FnOnce(&Shared) + Send>),
     /// Lets garbage collection have these allocations.
@@ -121,9 +121,9 @@ impl State {
                 }
                 Some(_) => {}
                 None if self.is_resumed => {
-                    let surplus = gc::surplus(&self.shared, &self.finished, &self.pinned);
-                    self.unremovable.retain(|id| surplus.iter().any(|alloc| alloc.id == *id));
-                    self.remove(&surplus);
+                    let collectable = gc::collectable(&self.shared, &self.finished, &self.pinned);
+                    self.unremovable.retain(|id| collectable.iter().any(|alloc| alloc.id == *id));
+                    self.remove(&collectable);
                 }
                 None => {}
             }
@@ -174,7 +174,7 @@ impl State {
         true
     }
 
-    fn place(&mut self, Placement { specs, node, mut before_start }: Placement) -> Placed {
+    fn place(&mut self, Placement { specs, node, mut before_start }: Placement) -> PlacementResult {
         if self.draining.is_some() {
             return Err(TaskError::HostEnded);
         }

@@ -32,7 +32,7 @@ pub(crate) const MOST_TASKS: usize = 10_000;
 struct InUse {
     tasks: usize,
     allocs: BTreeSet<String>,
-    ports: ports::Taken,
+    ports: ports::PortsInUse,
     devices: BTreeSet<(String, String)>,
     cores: BTreeSet<u32>,
     writers: volumes::Writers,
@@ -127,7 +127,7 @@ pub(super) fn assign(
 
 /// Refuses what [`assign`] would once the allocations in `freed` have finished, except for a device
 /// that is absent or unhealthy. The first lack of such a device is returned.
-pub(super) fn rehearse(
+pub(super) fn dry_run(
     shared: &Shared,
     node: &Node,
     specs: Vec<AllocSpec>,

@@ -16,9 +16,9 @@ const ANYWHERE: &str = "*";
 
 /// The ports in use, each with where it is in use: addresses, [`DEFAULT_NETWORK`] or [`ANYWHERE`].
 #[derive(Default)]
-pub(super) struct Taken(BTreeMap<i32, BTreeSet<String>>);
+pub(super) struct PortsInUse(BTreeMap<i32, BTreeSet<String>>);
 
-impl Taken {
+impl PortsInUse {
     pub(super) fn add_alloc(&mut self, alloc: &AllocRecord) {
         for (wanted, port) in alloc.spec.group.all_ports().zip(&alloc.ports) {
             self.add(wanted, port);
@@ -87,7 +87,7 @@ impl<'a> HostNetworks<'a> {
     pub(super) fn assign(
         &mut self,
         group: &Group,
-        taken: &mut Taken,
+        taken: &mut PortsInUse,
     ) -> Result<Vec<PortMapping>, String> {
         let dynamic = self.shared.host.client.dynamic_ports();
         let mut ports = vec![PortMapping::default(); group.all_ports().count()];
@@ -130,7 +130,7 @@ fn choose(
     wanted: &Port,
     addresses: &[NodeAddress<'_>],
     dynamic: RangeInclusive<u16>,
-    taken: &mut Taken,
+    taken: &mut PortsInUse,
 ) -> Result<PortMapping, String> {
     let label = &wanted.label;
     let (ip, number) = match wanted.fixed {
@@ -169,7 +169,7 @@ fn choose(
 fn free_number(
     address: &NodeAddress<'_>,
     dynamic: RangeInclusive<u16>,
-    taken: &Taken,
+    taken: &PortsInUse,
 ) -> Option<u16> {
     let skipped = crate::sys::random() as usize % dynamic.len();
     // A link-local address cannot be bound without its interface, so all of them are tried.
@@ -197,7 +197,7 @@ mod tests {
             interface: "lo".into(),
             reserved_ports: vec![&reserved],
         };
-        let (here, mut taken) = ([at([127, 0, 0, 1]), at([127, 0, 0, 2])], Taken::default());
+        let (here, mut taken) = ([at([127, 0, 0, 1]), at([127, 0, 0, 2])], PortsInUse::default());
         let others = (0..last - 20).filter(|&number| number != 8080);
         taken.add_everywhere(&Vec::from_iter(
             others.map(|value| PortMapping { value, ..Default::default() }),

@@ -13,7 +13,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use super::alloc_hooks::{Goal, HookWorker};
 use super::command::{AllocCommand, RestartRequest};
 use super::event::EventKind;
-use super::health::Tracker;
+use super::health::HealthTracker;
 use super::lifecycle::{self, Cause, GroupState, Progress, Steps};
 use super::record::{AllocRecord, Halt, Stage, StopRequest, TaskRecord};
 use super::scope::TaskScope;
@@ -26,7 +26,7 @@ use crate::sys::thread::Thread;
 const RESPAWN_DELAY: Duration = Duration::from_secs(1);
 
 /// A stop of the whole group that is under way.
-struct Halting {
+struct GroupStop {
     halt: Halt,
     request: StopRequest,
     /// When the group's `shutdown_delay` began.
@@ -39,8 +39,8 @@ struct AllocRunner {
     /// For each task, its runner's thread. While it has none, this thread writes its record.
     threads: Vec<Option<Thread>>,
     hooks: HookWorker,
-    health: Option<Tracker>,
-    halting: Option<Halting>,
+    health: Option<HealthTracker>,
+    halting: Option<GroupStop>,
     /// Stopped tasks that are to run again once they have finished.
     to_revive: BTreeSet<usize>,
     /// When a restart of the running tasks was asked for, while it waits for the withdrawal of the
@@ -125,7 +125,7 @@ impl AllocRunner {
     /// Whether all tasks are to end at once, with no poststop task. So it is after a forced stop, and
     /// after a stop that comes before the allocation's first set-up has ended.
     fn is_cut_short(&self) -> bool {
-        self.halting.as_ref().is_some_and(|Halting { halt, request, .. }| {
+        self.halting.as_ref().is_some_and(|GroupStop { halt, request, .. }| {
             request.force
                 || *halt == Halt::Stop
                     && self.view.hooks.is_pending()
@@ -210,7 +210,7 @@ impl AllocRunner {
             None => Steps { start: group.next_to_start(), halt: Vec::new() },
         };
         halt.retain(|&index| !matches!(progress[index], Progress::Finished(_)));
-        if let Some(Halting { halt: reason, request, .. }) = self.halting {
+        if let Some(GroupStop { halt: reason, request, .. }) = self.halting {
             halt.iter().for_each(|&index| self.halt_task(index, reason, request));
         }
         let stopped = record.stopped_tasks.iter().copied();
@@ -227,12 +227,12 @@ impl AllocRunner {
 
     fn begin_halt(&mut self, halt: Halt, request: StopRequest) {
         self.halting = Some(match self.halting.take() {
-            Some(earlier) => Halting {
+            Some(earlier) => GroupStop {
                 halt: earlier.halt.max(halt),
                 request: earlier.request.and(request),
                 since: earlier.since,
             },
-            None => Halting { halt, request, since: Instant::now() },
+            None => GroupStop { halt, request, since: Instant::now() },
         });
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::AllocRunner;
 use crate::alloc::event::EventKind;
-use crate::alloc::health::{Judgement, Policy, Tracker};
+use crate::alloc::health::{HealthDecision, HealthTracker, Policy};
 use crate::alloc::record::{Halt, Health};
 
 impl AllocRunner {
@@ -17,10 +17,10 @@ impl AllocRunner {
         let records = Vec::from_iter(self.indexes().map(|index| self.record_of(index)));
         let tasks = record.spec.group.tasks.iter().zip(records.iter().map(|it| &**it));
         let checks = if policy.uses_checks { self.view.check_health() } else { Ok(None) };
-        let tracker = self.health.get_or_insert_with(|| Tracker::new(now));
+        let tracker = self.health.get_or_insert_with(|| HealthTracker::new(now));
         match tracker.judge(policy, &Vec::from_iter(tasks), checks, now) {
-            Judgement::Wait(time) => return Some(time),
-            Judgement::Verdict(health, task) => self.set_health(health, task),
+            HealthDecision::Wait(time) => return Some(time),
+            HealthDecision::Verdict(health, task) => self.set_health(health, task),
         }
         None
     }

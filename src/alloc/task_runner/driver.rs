@@ -38,12 +38,12 @@ pub(super) fn abandon(driver: &dyn Driver, stored: &StoredHandle) -> Result<(), 
 }
 
 /// The pauses between tries of a step that must succeed. The second failure becomes an event.
-pub(super) struct Backoff {
+pub(super) struct StepRetry {
     what: &'static str,
     failures: u32,
 }
 
-impl Backoff {
+impl StepRetry {
     pub(super) fn new(what: &'static str) -> Self {
         Self { what, failures: 0 }
     }
@@ -153,7 +153,7 @@ impl DriverLink {
         call: impl Fn(&dyn Driver, &StoredHandle) -> Result<T, PluginError>,
     ) -> Result<Option<T>, Detached> {
         let (stored, _) = super::handle::unpack(&self.scope);
-        let mut backoff = Backoff::new(what);
+        let mut backoff = StepRetry::new(what);
         loop {
             let (error, gives_up) = match self.wait_for_run()?.map(|driver| call(&*driver, &stored))
             {

@@ -6,9 +6,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most bytes that filling in may make for one task. Linux passes a program at most 6 MiB.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// The longest chain of variables that each name the next.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// In names that begin so, a character that a shell cannot have becomes `_`.
 const CLEANED: [&str; 5] =
@@ -78,10 +78,10 @@ impl<'a> Environment<'a> {
             match value {
                 Some(value) => {
                     self.bytes_made += value.len();
-                    if self.bytes_made > MOST_BYTES {
+                    if self.bytes_made > MAX_BYTES {
                         return Err(format!(
                             "the environment passes the limit of {} MiB: put large values in files",
-                            MOST_BYTES >> 20
+                            MAX_BYTES >> 20
                         ));
                     }
                     result.push_str(&value);
@@ -124,8 +124,10 @@ impl<'a> Environment<'a> {
             Definition::Value(value) => return Ok(Some(value.clone())),
             Definition::BeingFilled => return Ok(None),
         };
-        if depth == DEEPEST {
-            return Err(format!("over {DEEPEST} variables each name the next: shorten the chain"));
+        if depth == MAX_DEPTH {
+            return Err(format!(
+                "over {MAX_DEPTH} variables each name the next: shorten the chain"
+            ));
         }
         self.replace(name, index, Definition::BeingFilled);
         let value = self.fill(template, depth + 1)?;

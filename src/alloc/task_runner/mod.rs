@@ -268,7 +268,8 @@ impl TaskRunner {
         if !runs_again && !self.scope.record().created.is_empty() {
             self.clean_up_driver()?;
         }
-        let mut backoff = driver::Backoff::new("it could not be cleaned up, which is tried again");
+        let mut backoff =
+            driver::StepRetry::new("it could not be cleaned up, which is tried again");
         while let Err(error) = self.hooks.tear_down(&self.scope) {
             backoff.pause(&self.scope, &error.to_string())?;
         }

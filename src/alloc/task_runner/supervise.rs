@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::select;
 
-use super::driver::{Backoff, Detached, is_outage};
+use super::driver::{Detached, StepRetry, is_outage};
 use super::{TaskRunner, handle};
 use crate::alloc::event::EventKind;
 use crate::alloc::hooks::{self, Background, CsiRegistration};
@@ -61,7 +61,7 @@ impl TaskRunner {
 
     /// Waits out a lack of threads, unless the run is to end.
     fn start_hook_threads(&mut self) -> Result<Vec<Background>, Detached> {
-        let mut backoff = Backoff::new("it waits for a thread to watch its templates");
+        let mut backoff = StepRetry::new("it waits for a thread to watch its templates");
         while self.scope.view().inbox.read(|requests| requests.halt.is_none()) {
             match self.hooks.while_running(&self.scope) {
                 Ok(threads) => return Ok(threads),

@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 /// From the signal that ends the agent to its exit. Plugins are killed long before this.
-const ENDING_LIMIT: Duration = Duration::from_secs(50);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// The agent is ready once it has applied its job directory, or has been at that for this long.
 const JOB_DIR_WAIT: Duration = Duration::from_secs(10);
@@ -173,8 +173,8 @@ impl Agent<'_> {
             crate::machine_shutdown::stop_tasks_if_due(self.host);
         }
         let _ = signals::spawn("ending", || {
-            std::thread::sleep(ENDING_LIMIT);
-            log::error!("the agent has not ended within {ENDING_LIMIT:?}, and exits as it is");
+            std::thread::sleep(SHUTDOWN_TIMEOUT);
+            log::error!("the agent has not ended within {SHUTDOWN_TIMEOUT:?}, and exits as it is");
             std::process::exit(1);
         });
         if signal == SIGUSR2 {

@@ -12,7 +12,7 @@ use crate::session::{HOW_TO_ADD_A_PLUGIN, Session};
 use crate::show::{self, Progress, Table};
 
 /// Plugins are asked for statistics every second, so one that is silent for this long has none.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STATS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Print the devices' statistics
 #[derive(clap::Args)]
@@ -23,9 +23,9 @@ pub struct Args {}
 
 pub fn run(Args {}: Args, common: &Common) -> Outcome {
     let session = Session::start(common)?;
-    let (devices, patience) = (session.host.devices(), PATIENCE.min(common.timeout));
+    let (devices, limit) = (session.host.devices(), STATS_TIMEOUT.min(common.timeout));
     let progress = Progress::new("waiting for statistics");
-    let stats = session.interrupts.during(move || devices.stats_within(patience))?;
+    let stats = session.interrupts.during(move || devices.stats_within(limit))?;
     drop(progress);
     let node = session.first.node.clone();
     let problems = session.finish();
@@ -36,7 +36,7 @@ pub fn run(Args {}: Args, common: &Common) -> Outcome {
     let measured: BTreeSet<_> = stats.iter().map(DeviceGroupStats::id).collect();
     for id in groups.iter().map(|group| group.id()) {
         if !measured.contains(&id) {
-            let waited = format_duration(patience);
+            let waited = format_duration(limit);
             show::warning(format_args!("no statistics of the group {id:?} came within {waited}"));
         }
     }

@@ -105,7 +105,7 @@ pub(super) struct Options {
     pub image: String,
     pub advertise_ipv6_address: bool,
     pub args: Vec<String>,
-    pub auth: Login,
+    pub auth: RegistryLogin,
     pub auth_soft_fail: bool,
     pub cap_add: Vec<String>,
     pub cap_drop: Vec<String>,
@@ -173,7 +173,7 @@ pub(super) struct Options {
 /// It is not `Debug`, so that no log can have the password.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Login {
+pub(super) struct RegistryLogin {
     pub username: String,
     pub password: String,
     pub email: String,

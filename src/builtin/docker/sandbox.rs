@@ -9,7 +9,7 @@ use super::container::{SANDBOX_HOSTNAME_KEY, SANDBOX_KEY, own_labels, sandbox_na
 use super::engine::Container;
 use super::images::{ImageRequest, Reference};
 use super::launch::Launch;
-use super::options::Login;
+use super::options::RegistryLogin;
 use super::shared::Shared;
 use crate::model::{NetworkIsolation, NetworkMode};
 use crate::plugin::{Cancel, PluginError};
@@ -32,7 +32,7 @@ pub(super) fn create(
         user: alloc_id,
         force_pull: false,
         archive: None,
-        login: &Login::default(),
+        login: &RegistryLogin::default(),
         auth_soft_fail: true,
         timeout: shared.settings.infra_image_pull_timeout.get(),
         report: &drop,

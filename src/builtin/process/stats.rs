@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::keeper::RunState;
 use crate::model::{CpuUsage, MemoryUsage, ResourceUsage, TaskStats};
 use crate::sys::isolation::cgroup::{Cgroup, CpuTime};
-use crate::sys::isolation::tree::{self, Usage};
+use crate::sys::isolation::tree::{self, ProcessUsage};
 
 /// Remembers the last sample, since the use of processors is a rate.
 pub(super) struct Meter {
@@ -31,7 +31,7 @@ impl Meter {
         let pids = if run.ended.is_none() { tree::descendants(run.keeper.pid) } else { Vec::new() };
         let (mut by_pid, mut times) = (BTreeMap::new(), BTreeMap::new());
         let (mut sum, mut rss) = (CpuTime::default(), 0);
-        for (pid, usage) in pids.into_iter().filter_map(|pid| Some((pid, Usage::of(pid)?))) {
+        for (pid, usage) in pids.into_iter().filter_map(|pid| Some((pid, ProcessUsage::of(pid)?))) {
             let now = CpuTime { user: usage.user, system: usage.system, ..CpuTime::default() };
             let cpu = self.rate(self.by_pid.get(&pid).copied().unwrap_or_default(), now, seconds);
             by_pid

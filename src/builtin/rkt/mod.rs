@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use self::cli::{Cli, Uuid};
 use self::images::Images;
-use self::pod::{Notes, Pod};
+use self::pod::{Pod, PodRecord};
 use self::settings::Settings;
 use super::process::{Program, Supervisor};
 use crate::model::{
@@ -96,9 +96,9 @@ impl Rkt {
         task: &TaskConfig,
         settings: &Settings,
         uuid: &Uuid,
-    ) -> Result<Notes, PluginError> {
+    ) -> Result<PodRecord, PluginError> {
         let port_map = cli.app_ports(uuid, &settings.forwarded_ports())?;
-        Ok(Notes { uuid: uuid.clone(), image: self.images.fetched_for(&owner(task)), port_map })
+        Ok(PodRecord { uuid: uuid.clone(), image: self.images.fetched_for(&owner(task)), port_map })
     }
 
     /// Runs a pod that has been prepared, and returns when its app has started.
@@ -190,7 +190,7 @@ impl Driver for Rkt {
 
     fn open(&self, stored: &StoredHandle) -> Result<Arc<dyn TaskHandle>, PluginError> {
         let process = self.supervisor.open(stored)?;
-        let notes = Notes::from_map(process.notes())?;
+        let notes = PodRecord::from_map(process.notes())?;
         if let Some(id) = &notes.image {
             self.images.restore(&owner(&stored.config), id);
         }

@@ -18,14 +18,14 @@ const STATUS_PERIOD: Duration = Duration::from_millis(50);
 
 /// What the stored handle holds besides the process.
 #[derive(Debug, PartialEq)]
-pub(super) struct Notes {
+pub(super) struct PodRecord {
     pub(super) uuid: Uuid,
     /// The image's id, if the driver has fetched it.
     pub(super) image: Option<String>,
     pub(super) port_map: BTreeMap<String, i32>,
 }
 
-impl Notes {
+impl PodRecord {
     pub(super) fn to_map(&self) -> BTreeMap<String, String> {
         let ports =
             self.port_map.iter().map(|(label, port)| (format!("port.{label}"), port.to_string()));
@@ -51,11 +51,11 @@ impl Notes {
 pub(super) struct Pod {
     cli: Cli,
     process: Arc<ProcessHandle>,
-    notes: Notes,
+    notes: PodRecord,
 }
 
 impl Pod {
-    pub(super) fn new(cli: Cli, process: Arc<ProcessHandle>, notes: Notes) -> Self {
+    pub(super) fn new(cli: Cli, process: Arc<ProcessHandle>, notes: PodRecord) -> Self {
         Self { cli, process, notes }
     }
 
@@ -191,9 +191,9 @@ mod tests {
         let uuid = "7acbad60-ffec-4578-b4f8-00f1bf88d8cc";
         let stored = [("uuid", uuid), ("image", "sha512-1"), ("port.http", "80")];
         let stored = stored.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-        let notes = Notes::from_map(&stored).unwrap();
+        let notes = PodRecord::from_map(&stored).unwrap();
         assert_eq!((notes.image.as_deref(), notes.port_map["http"]), (Some("sha512-1"), 80));
         assert_eq!(notes.to_map(), stored);
-        assert!(Notes::from_map(&BTreeMap::new()).is_err());
+        assert!(PodRecord::from_map(&BTreeMap::new()).is_err());
     }
 }

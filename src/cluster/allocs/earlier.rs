@@ -23,12 +23,12 @@ const INTERVAL: Duration = Duration::from_millis(100);
 #[serde(default, rename_all = "PascalCase")]
 struct Reply {
     index: u64,
-    alloc: Option<Earlier>,
+    alloc: Option<PreviousAlloc>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Earlier {
+struct PreviousAlloc {
     client_status: String,
 }
 
@@ -56,7 +56,7 @@ fn wait(member: &Member, id: &str, cancel: &Cancel) -> bool {
         let token = member.token();
         let call = Call::new("Alloc.GetAlloc", &token).blocking(index);
         let pause = match member.client.call(call, &arguments, cancel) {
-            Ok(Reply { index: latest, alloc: Some(Earlier { client_status }) })
+            Ok(Reply { index: latest, alloc: Some(PreviousAlloc { client_status }) })
                 if !has_ended(&client_status) && client_status != "unknown" =>
             {
                 index = latest;

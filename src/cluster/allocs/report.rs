@@ -134,7 +134,7 @@ impl Reporter {
     }
 
     /// Each status that the servers do not have yet.
-    fn news(&mut self, member: &Member) -> Vec<(String, Status)> {
+    fn unreported(&mut self, member: &Member) -> Vec<(String, Status)> {
         let Some(listed) = &self.listed else { return Vec::new() };
         let mut allocs = member.cluster_allocs();
         allocs.iter().for_each(|alloc| _ = self.unplaced.remove(&alloc.id));
@@ -155,8 +155,8 @@ impl Reporter {
     }
 
     fn send(&mut self, member: &Member) -> Result<(), RpcError> {
-        let (news, node_id) = (self.news(member), member.node_id());
-        for batch in news.chunks(BATCH) {
+        let (unreported, node_id) = (self.unreported(member), member.node_id());
+        for batch in unreported.chunks(BATCH) {
             let alloc = batch.iter().map(|(id, status)| Update { id, node_id, status }).collect();
             member.call::<Ignored>("Node.UpdateAlloc", &Updates { alloc })?;
             for (id, status) in batch {
@@ -167,7 +167,7 @@ impl Reporter {
             }
         }
         self.changed.clear();
-        if !news.is_empty() && std::mem::take(&mut self.is_returning) {
+        if !unreported.is_empty() && std::mem::take(&mut self.is_returning) {
             member.must_beat.notify();
         }
         Ok(())

@@ -18,7 +18,7 @@ use crate::sys::thread::lock;
 /// Each allocation comes with its whole job.
 const BATCH: usize = 32;
 /// The most allocations in a list, finished ones included.
-const MOST_LISTED: usize = 100_000;
+const MAX_LISTED: usize = 100_000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// The least time between two requests, whatever the servers answer.
 const INTERVAL: Duration = Duration::from_millis(20);
@@ -102,9 +102,8 @@ impl Watch<'_> {
         if listing.index <= self.index {
             return Ok(false);
         }
-        if listing.allocs.len() > MOST_LISTED || !listing.allocs.keys().all(|id| is_uuid(id)) {
-            let why =
-                format!("a list has over {MOST_LISTED} allocations, or an id that is no UUID");
+        if listing.allocs.len() > MAX_LISTED || !listing.allocs.keys().all(|id| is_uuid(id)) {
+            let why = format!("a list has over {MAX_LISTED} allocations, or an id that is no UUID");
             return Err(RpcError::Malformed(why));
         }
         self.known.retain(|id, _| listing.allocs.contains_key(id));

@@ -60,7 +60,7 @@ pub(in crate::cluster) struct Entry {
 }
 
 #[derive(Default)]
-struct Wanted {
+struct WantedServices {
     by_workload: BTreeMap<String, Vec<Entry>>,
     /// Dropped when the next attempt has ended.
     waiting: Vec<Canceller>,
@@ -70,7 +70,7 @@ struct Wanted {
 
 pub(in crate::cluster) struct Registrations {
     node_id: String,
-    wanted: Mutex<Wanted>,
+    wanted: Mutex<WantedServices>,
     changed: Wake,
 }
 
@@ -140,7 +140,7 @@ impl Registrations {
                 Err(why) => retry.failed(&why),
             };
         }
-        *lock(&self.wanted) = Wanted { has_ended: true, ..Wanted::default() };
+        *lock(&self.wanted) = WantedServices { has_ended: true, ..WantedServices::default() };
     }
 }
 

@@ -8,7 +8,7 @@ use crossbeam_channel::select;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::cluster::member::{Contact, Member};
+use crate::cluster::member::{LastHeartbeat, Member};
 use crate::cluster::retry::Retry;
 use crate::plugin::Canceller;
 use crate::rpc::{Call, RpcError};
@@ -60,11 +60,11 @@ pub(in crate::cluster) fn run(member: &Member, first: Canceller, on_return: impl
             recv(member.must_beat.woken) -> _ => {}
             default(pause) => {}
         }
-        pause = match beat(member) {
+        pause = match send_heartbeat(member) {
             Ok(reply) => {
                 let ttl = Duration::from_nanos(reply.heartbeat_ttl.try_into().unwrap_or(0));
                 let ttl = ttl.clamp(SHORTEST_TTL, LONGEST_TTL);
-                *lock(&member.contact) = Contact { time: Instant::now(), ttl };
+                *lock(&member.contact) = LastHeartbeat { time: Instant::now(), ttl };
                 let (has_new_status, was_failing) =
                     (reply.node_modify_index > 0, retry.succeeded());
                 reply.apply(member);
@@ -92,7 +92,7 @@ pub(in crate::cluster) fn run(member: &Member, first: Canceller, on_return: impl
     }
 }
 
-fn beat(member: &Member) -> Result<NodeReply, RpcError> {
+fn send_heartbeat(member: &Member) -> Result<NodeReply, RpcError> {
     let renews = member.wants_new_identity.swap(false, Ordering::SeqCst);
     let arguments =
         json!({"NodeID": member.node_id(), "Status": "ready", "ForceIdentityRenewal": renews});

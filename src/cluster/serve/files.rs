@@ -47,7 +47,7 @@ pub(super) struct Listing {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Described {
+pub(super) struct FileReply {
     info: Entry,
 }
 
@@ -71,10 +71,10 @@ pub(super) fn list(caller: &Caller<'_>, request: PathRequest) -> Result<Listing,
     Ok(Listing { files: files.into_iter().map(Entry::from).collect() })
 }
 
-pub(super) fn stat(caller: &Caller<'_>, request: PathRequest) -> Result<Described, CallError> {
+pub(super) fn stat(caller: &Caller<'_>, request: PathRequest) -> Result<FileReply, CallError> {
     let (alloc, path) = (caller.alloc(&["read-fs"])?, &request.path);
     let file = alloc.stat_file(path).map_err(unreadable(path))?;
-    Ok(Described { info: Entry { content_type: content_type(&alloc, path), ..file.into() } })
+    Ok(FileReply { info: Entry { content_type: content_type(&alloc, path), ..file.into() } })
 }
 
 /// The web page shows text, JSON and images, and offers anything else for download.

@@ -24,7 +24,7 @@ use crate::schema::tree::{Entry, Node};
 use crate::schema::value::Value;
 
 /// The most copies of one group.
-const MOST_COPIES: i64 = 10_000;
+const MAX_COPIES: i64 = 10_000;
 const ANY: i64 = i32::MAX as i64;
 
 pub(super) fn job_file(root: &Node) -> Parsed<JobFile> {
@@ -355,8 +355,8 @@ fn variables<'a>(block: Section<'a>, key: &'a str) -> Parsed<BTreeMap<String, St
 
 /// As in Nomad, a group with no `count` starts at the `min` of its `scaling`.
 fn count(group: Section<'_>) -> Parsed<u32> {
-    let count = match (group.number("count", 0, MOST_COPIES)?, at_most_one(group, "scaling")?) {
-        (None, Some(scaling)) => scaling.number("min", 0, MOST_COPIES)?,
+    let count = match (group.number("count", 0, MAX_COPIES)?, at_most_one(group, "scaling")?) {
+        (None, Some(scaling)) => scaling.number("min", 0, MAX_COPIES)?,
         (count, _) => count,
     };
     Ok(count.unwrap_or(1))

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use crate::schema::ConfigError;
 
 /// What the servers have acted on already, in a job, a group or a task.
-const SERVERS_OWN: [&str; 11] = [
+const SERVER_ONLY_KEYS: [&str; 11] = [
     "Affinities",
     "Constraints",
     "ConsulToken",
@@ -38,6 +38,7 @@ pub(super) fn as_api_json(job: &Value, name: &str) -> Result<Value, ConfigError>
 /// The fields of `block` that a node reads, less its `children`.
 fn for_node(block: &Value, children: &str) -> Value {
     let fields = block.as_object().into_iter().flatten();
-    let kept = fields.filter(|(key, _)| *key != children && !SERVERS_OWN.contains(&key.as_str()));
+    let kept =
+        fields.filter(|(key, _)| *key != children && !SERVER_ONLY_KEYS.contains(&key.as_str()));
     Map::from_iter(kept.map(|(key, value)| (key.clone(), value.clone()))).into()
 }

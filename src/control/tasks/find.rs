@@ -10,7 +10,7 @@ use crate::model::sort;
 use crate::task::{AllocInfo, AllocPhase, HostedAlloc, HostedTask, JobId, JobStatus, Jobs};
 
 /// An error lists no more candidates than this.
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 pub(super) fn is_in(namespace: &str, job: &JobId) -> bool {
     namespace == ALL_NAMESPACES || namespace == job.namespace
@@ -167,5 +167,5 @@ pub(super) fn command(host: &Host, exec: Exec) -> Result<(HostedTask, Vec<String
 }
 
 pub(super) fn list(names: impl Iterator<Item = String>) -> String {
-    names.take(MOST_LISTED).collect::<Vec<_>>().join(", ")
+    names.take(MAX_LISTED).collect::<Vec<_>>().join(", ")
 }

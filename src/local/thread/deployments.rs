@@ -11,7 +11,7 @@ use crate::local::observed::{Observed, observe};
 use crate::local::reconcile::compare;
 use crate::local::record::JobRecord;
 use crate::local::rollout::{self, Action};
-use crate::local::view::JobView;
+use crate::local::view::JobSnapshot;
 
 /// Each group's `progress_by`, and the same moment by a clock that nobody can set.
 pub(super) type Deadlines = BTreeMap<String, (SystemTime, Instant)>;
@@ -65,7 +65,7 @@ impl State {
         log_end(old, &next);
         match self.views.get(&old.id).filter(|_| !reverts) {
             Some(view) => {
-                self.views.insert(JobView { record: Arc::new(next), ..view });
+                self.views.insert(JobSnapshot { record: Arc::new(next), ..view });
                 self.notify(&old.id);
             }
             None => self.publish(next),

@@ -18,9 +18,9 @@ const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 /// from its time. After a smaller step back, the times that it repeats are not launched again.
 const CLOCK_CORRECTION: Duration = Duration::from_hours(3);
 /// A periodic job launches nothing while it has this many children that have not finished.
-const MOST_UNFINISHED_LAUNCHES: usize = 100;
+const MAX_UNFINISHED_LAUNCHES: usize = 100;
 /// The same for the dispatches of a parameterized job.
-const MOST_UNFINISHED_DISPATCHES: usize = 1000;
+const MAX_UNFINISHED_DISPATCHES: usize = 1000;
 
 /// Where a periodic job is in its schedule.
 #[derive(Clone, Copy)]
@@ -100,7 +100,7 @@ impl State {
         let unfinished = self.unfinished_children(id);
         if periodic.prohibit_overlap && unfinished > 0 {
             log::info!("job {:?} is not launched, since its last launch goes on", id.to_string());
-        } else if unfinished >= MOST_UNFINISHED_LAUNCHES {
+        } else if unfinished >= MAX_UNFINISHED_LAUNCHES {
             log::warn!(
                 "job {:?} is not launched, since {unfinished} of its launches have not finished: stop some",
                 id.to_string()
@@ -141,9 +141,9 @@ impl State {
         if let Some(earlier) = earlier.find(has_token) {
             return Ok(Child { id: earlier.id.clone(), is_new: false });
         }
-        if self.unfinished_children(parent) >= MOST_UNFINISHED_DISPATCHES {
+        if self.unfinished_children(parent) >= MAX_UNFINISHED_DISPATCHES {
             return Err(Shortage::Room.because(format!(
-                "job {:?} has reached the limit of {MOST_UNFINISHED_DISPATCHES} unfinished dispatches: wait for some, or stop them",
+                "job {:?} has reached the limit of {MAX_UNFINISHED_DISPATCHES} unfinished dispatches: wait for some, or stop them",
                 parent.to_string()
             )));
         }

@@ -17,7 +17,7 @@ use super::observed::observe;
 use super::reconcile::{Difference, compare, reconcile};
 use super::record::JobRecord;
 use super::rollout;
-use super::view::{Blocked, JobView, Standing, Views};
+use super::view::{Blocked, JobProgress, JobSnapshot, Views};
 use crate::alloc::{
     self, AllocCommand, AllocSpec, AllocView, DeviceWait, Interest, Manager, Placement, Shortage,
     StopRequest, TaskError,
@@ -36,7 +36,7 @@ pub(crate) fn next_record(manager: &Manager, old: &JobRecord, job: Arc<Job>) -> 
 /// What it would take in all to make the allocations match `record`, and whether the node has room
 /// for that and for the canaries before it. With room, it may still lack a device that the job
 /// would wait for.
-pub(crate) fn rehearse(
+pub(crate) fn dry_run(
     manager: &Manager,
     record: &JobRecord,
     node: &Node,
@@ -170,7 +170,7 @@ impl State {
     fn publish(&mut self, record: JobRecord) {
         let id = record.id.clone();
         self.plan_launch(&record);
-        self.views.insert(JobView {
+        self.views.insert(JobSnapshot {
             record: Arc::new(record),
             blocked: None,
             standing: self.views.get(&id).map(|old| old.standing).unwrap_or_default(),
@@ -234,7 +234,7 @@ impl State {
         let mut record = next_record(&self.manager, &old, job);
         // The times that passed while it was stopped or had another schedule are not made up for.
         record.launched_until = record.launched_until.max(Some(SystemTime::now()));
-        rehearse(&self.manager, &record, &node).1?;
+        dry_run(&self.manager, &record, &node).1?;
         self.accept(record)?;
         Ok((version.map_or(0, |version| version + 1), true))
     }
@@ -339,10 +339,10 @@ impl State {
         self.manager.unpin(outdated.iter().map(|alloc| alloc.id.clone()).collect());
         let runs = || self.manager.shared.allocs_of(id).iter().any(|it| !it.record().is_finished());
         let standing = match is_dead {
-            true if current.iter().any(|alloc| alloc.has_failed()) => Standing::Failed,
-            true => Standing::Finished,
-            false if launches || runs() => Standing::Running,
-            false => Standing::Pending,
+            true if current.iter().any(|alloc| alloc.has_failed()) => JobProgress::Failed,
+            true => JobProgress::Finished,
+            false if launches || runs() => JobProgress::Running,
+            false => JobProgress::Pending,
         };
         // An allocation that is still stopping may hold what is lacking.
         self.set_standing(id, standing, refusals.first().filter(|_| difference.to_stop.is_empty()));
@@ -389,18 +389,19 @@ impl State {
         groups.map(place_group).filter_map(Result::err).collect()
     }
 
-    fn set_standing(&self, id: &JobId, standing: Standing, refusal: Option<&TaskError>) {
+    fn set_standing(&self, id: &JobId, standing: JobProgress, refusal: Option<&TaskError>) {
         let blocked = refusal.and_then(|refusal| match refusal {
             TaskError::HostEnded => None,
             _ if lacks_device(refusal) => Some(Blocked::for_device(&refusal.to_string())),
             _ => Some(Blocked { why: refusal.to_string(), is_for_device: false }),
         });
-        let is_outdated = |view: &JobView| (&view.blocked, view.standing) != (&blocked, standing);
+        let is_outdated =
+            |view: &JobSnapshot| (&view.blocked, view.standing) != (&blocked, standing);
         let Some(view) = self.views.get(id).filter(is_outdated) else { return };
         if let Some(Blocked { why, .. }) = blocked.as_ref().filter(|_| view.blocked != blocked) {
             log::warn!("job {:?} is blocked: {why}", id.to_string());
         }
-        self.views.insert(JobView { blocked, standing, ..view });
+        self.views.insert(JobSnapshot { blocked, standing, ..view });
         self.notify(id);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::State;
 use crate::job::JobId;
 use crate::local::record::JobRecord;
-use crate::local::view::{JobView, Standing};
+use crate::local::view::{JobProgress, JobSnapshot};
 use crate::model::sort;
 
 /// How many jobs with nothing left to do keep their history and their latest allocations.
@@ -48,12 +48,12 @@ impl State {
 
     /// Removes the children of `parent` that finished first, but for the last one that failed.
     pub(super) fn collect_children(&mut self, parent: &JobId) {
-        let with_end = |child: JobView| Some((*self.dead.get(&child.record.id)?, child));
+        let with_end = |child: JobSnapshot| Some((*self.dead.get(&child.record.id)?, child));
         let mut dead = Vec::from_iter(self.views.children(parent).into_iter().filter_map(with_end));
         sort::by_key(&mut dead, |(since, _)| *since);
-        let last_failure = dead.iter().rposition(|(_, it)| it.standing == Standing::Failed);
+        let last_failure = dead.iter().rposition(|(_, it)| it.standing == JobProgress::Failed);
         dead.truncate(dead.len().saturating_sub(DEAD_CHILDREN_KEPT));
-        for (place, (since, JobView { record, .. })) in dead.into_iter().enumerate() {
+        for (place, (since, JobSnapshot { record, .. })) in dead.into_iter().enumerate() {
             let guards_token =
                 record.token.is_some() && since.elapsed().unwrap_or_default() < TOKEN_LIFETIME;
             if Some(place) != last_failure && !guards_token {
@@ -64,7 +64,7 @@ impl State {
 
     /// Removes the finished children of a job that is purged, and theirs. Its purge erases them.
     pub(super) fn purge_dead_children(&mut self, parent: &JobId) {
-        for JobView { record, .. } in self.views.children(parent) {
+        for JobSnapshot { record, .. } in self.views.children(parent) {
             // It may have finished a moment ago.
             self.converge(&record.id);
             if self.dead.contains_key(&record.id) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 
-use super::probe::{Found, Step, Wants, probe};
+use super::probe::{Found, RequestedType, Step, probe};
 use crate::schema::{Spec, SpecKind, Type};
 
 impl Spec {
@@ -34,7 +34,9 @@ pub(super) fn between<C: DeserializeOwned>(schema: Option<&Spec>) -> Vec<String>
     let mut comparison = Comparison { probe: probe::<C>, found: Vec::new() };
     let sent = match schema {
         Some(schema) => sent_as(schema),
-        None if matches!(probe::<C>(&[]).wants, Wants::Struct(_)) => Type::Object(BTreeMap::new()),
+        None if matches!(probe::<C>(&[]).wants, RequestedType::Struct(_)) => {
+            Type::Object(BTreeMap::new())
+        }
         None => Type::Any,
     };
     comparison.compare(&sent, &[]);
@@ -72,24 +74,26 @@ struct Comparison {
 impl Comparison {
     fn compare(&mut self, sent: &Type, path: &[Step<'_>]) {
         match (sent, (self.probe)(path).wants) {
-            (Type::Object(fields), Wants::Struct(names)) => {
+            (Type::Object(fields), RequestedType::Struct(names)) => {
                 self.compare_fields(fields, names, path)
             }
-            (Type::Object(fields), Wants::Map) => {
+            (Type::Object(fields), RequestedType::Map) => {
                 fields.iter().for_each(|(key, ty)| self.compare(ty, &then(path, Step::Key(key))))
             }
-            (Type::Map(element), Wants::Map) => self.compare(element, &then(path, Step::Key("*"))),
-            (Type::List(element) | Type::Set(element), Wants::List) => {
+            (Type::Map(element), RequestedType::Map) => {
+                self.compare(element, &then(path, Step::Key("*")))
+            }
+            (Type::List(element) | Type::Set(element), RequestedType::List) => {
                 self.compare(element, &then(path, Step::Item))
             }
             (Type::Any, _)
-            | (_, Wants::Anything)
-            | (Type::Bool, Wants::Bool)
-            | (Type::Number, Wants::Number)
-            | (Type::String, Wants::Text | Wants::Enum)
-            | (Type::Tuple(_), Wants::List)
-            | (Type::Map(_), Wants::Struct(_))
-            | (Type::Map(_) | Type::Object(_), Wants::Enum) => {}
+            | (_, RequestedType::Anything)
+            | (Type::Bool, RequestedType::Bool)
+            | (Type::Number, RequestedType::Number)
+            | (Type::String, RequestedType::Text | RequestedType::Enum)
+            | (Type::Tuple(_), RequestedType::List)
+            | (Type::Map(_), RequestedType::Struct(_))
+            | (Type::Map(_) | Type::Object(_), RequestedType::Enum) => {}
             (_, wants) => {
                 let sent =
                     if let Type::Object(_) = sent { "block".into() } else { sent.to_string() };
@@ -143,16 +147,16 @@ fn then<'a>(path: &[Step<'a>], step: Step<'a>) -> Vec<Step<'a>> {
     [path, &[step]].concat()
 }
 
-fn describe(wants: Wants) -> &'static str {
+fn describe(wants: RequestedType) -> &'static str {
     match wants {
-        Wants::Anything => "anything",
-        Wants::Nothing => "()",
-        Wants::Bool => "a bool",
-        Wants::Number => "a number",
-        Wants::Text => "a string",
-        Wants::Enum => "an enum",
-        Wants::List => "a list",
-        Wants::Map => "a map",
-        Wants::Struct(_) => "a struct",
+        RequestedType::Anything => "anything",
+        RequestedType::Nothing => "()",
+        RequestedType::Bool => "a bool",
+        RequestedType::Number => "a number",
+        RequestedType::Text => "a string",
+        RequestedType::Enum => "an enum",
+        RequestedType::List => "a list",
+        RequestedType::Map => "a map",
+        RequestedType::Struct(_) => "a struct",
     }
 }

@@ -20,7 +20,7 @@ pub(super) enum Step<'a> {
 
 /// What a type asks its deserializer for.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Wants {
+pub(super) enum RequestedType {
     /// It takes anything, or does not say.
     #[default]
     Anything,
@@ -37,7 +37,7 @@ pub(super) enum Wants {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Found {
-    pub(super) wants: Wants,
+    pub(super) wants: RequestedType,
     /// The same for a struct's field and its aliases, if the last step names one.
     pub(super) field: u64,
 }
@@ -55,10 +55,16 @@ struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    fn asked<'de, V: Visitor<'de>>(self, wants: Wants, visitor: V) -> Result<V::Value, Error> {
+    fn asked<'de, V: Visitor<'de>>(
+        self,
+        wants: RequestedType,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         match (self.path.first(), wants) {
-            (Some(Step::Key(_)), Wants::Map | Wants::Struct(_)) => return visitor.visit_map(self),
-            (Some(Step::Item), Wants::List) => return visitor.visit_seq(self),
+            (Some(Step::Key(_)), RequestedType::Map | RequestedType::Struct(_)) => {
+                return visitor.visit_map(self);
+            }
+            (Some(Step::Item), RequestedType::List) => return visitor.visit_seq(self),
             (Some(_), _) => {}
             (None, _) => self.found.set(Found { wants, ..self.found.get() }),
         }
@@ -110,7 +116,7 @@ impl<'de> SeqAccess<'de> for Probe<'_> {
 macro_rules! wants {
     ($($wants:ident: $($method:ident($($ty:ty),*))+;)+) => {
         $($(fn $method<V: Visitor<'de>>(self, $(_: $ty,)* visitor: V) -> Result<V::Value, Error> {
-            self.asked(Wants::$wants, visitor)
+            self.asked(RequestedType::$wants, visitor)
         })+)+
     };
 }
@@ -137,7 +143,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        self.asked(Wants::Struct(fields), visitor)
+        self.asked(RequestedType::Struct(fields), visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

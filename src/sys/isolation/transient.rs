@@ -11,7 +11,7 @@ use crate::sys::shortage::{is_disk_full, is_shortage};
 /// An error's text, with the OS error that caused it.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Rebuilt {
+struct RelayedError {
     message: String,
     source: io::Error,
 }
@@ -27,7 +27,7 @@ pub(crate) fn code_of(error: &(dyn Error + 'static)) -> Option<i32> {
 /// An error that reads as `message`, and has the OS error `code` as its cause.
 pub(crate) fn with_code(message: String, code: Option<i32>) -> io::Error {
     match code.map(io::Error::from_raw_os_error) {
-        Some(source) => io::Error::new(source.kind(), Rebuilt { message, source }),
+        Some(source) => io::Error::new(source.kind(), RelayedError { message, source }),
         None => io::Error::other(message),
     }
 }

@@ -8,7 +8,7 @@ use crate::sys::shortage::is_shortage;
 
 /// What `/proc/PID/stat` says that a process uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Usage {
+pub(crate) struct ProcessUsage {
     pub(crate) parent: u32,
     /// Seconds outside the kernel, with those of the children that it has reaped.
     pub(crate) user: f64,
@@ -17,7 +17,7 @@ pub(crate) struct Usage {
     pub(crate) rss_bytes: u64,
 }
 
-impl Usage {
+impl ProcessUsage {
     pub(crate) fn of(pid: u32) -> Option<Self> {
         let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let text = String::from_utf8_lossy(&text);
@@ -53,7 +53,9 @@ pub(crate) fn children(pid: u32) -> Vec<u32> {
 }
 
 fn children_by_search(pid: u32) -> Vec<u32> {
-    numbered("/proc").filter(|&other| Usage::of(other).is_some_and(|it| it.parent == pid)).collect()
+    numbered("/proc")
+        .filter(|&other| ProcessUsage::of(other).is_some_and(|it| it.parent == pid))
+        .collect()
 }
 
 fn numbered(dir: &str) -> impl Iterator<Item = u32> + use<> {

@@ -32,7 +32,7 @@ use super::codec::{client_method, encode};
 use super::fingerprint::Report;
 use super::handshake::Address;
 use super::status::from_grpc;
-use super::tap::{CallTap, Seen, Tap};
+use super::tap::{CallEvent, CallTap, Tap};
 use crate::plugin::PluginError;
 
 /// A practically infinite timeout that does not overflow any clock that it is added to.
@@ -215,7 +215,7 @@ impl Connection {
         parse: Parse<T>,
     ) -> Stream<T> {
         let (request, tap) = (encode(request), CallTap(self.tap.clone(), path));
-        tap.see(Seen::Request(&request));
+        tap.see(CallEvent::Request(&request));
         Stream::new(Queue::start(self, self.send(path, &request, option), replies), parse, tap)
     }
 

@@ -9,7 +9,7 @@ use grpcio::{ClientDuplexSender, WriteFlags};
 use protobuf::Message;
 
 use crate::wire::codec::encode;
-use crate::wire::tap::{CallTap, Seen};
+use crate::wire::tap::{CallEvent, CallTap};
 
 /// The sender of a call's requests. Dropping it cancels the whole call.
 pub(in crate::wire) struct Requests {
@@ -26,7 +26,7 @@ impl Requests {
 
     pub(in crate::wire) fn push(&mut self, request: &impl Message) {
         let bytes = encode(request);
-        self.tap.see(Seen::Request(&bytes));
+        self.tap.see(CallEvent::Request(&bytes));
         self.unsent.push_back(bytes);
     }
 

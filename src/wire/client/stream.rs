@@ -5,7 +5,7 @@ use crossbeam_channel::{Receiver, RecvError, select};
 use super::Parse;
 use super::queue::{Item, Queue};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
-use crate::wire::tap::{CallTap, Seen};
+use crate::wire::tap::{CallEvent, CallTap};
 
 /// What `select!` gives for a call's channel.
 pub(crate) type Received = Result<Item, RecvError>;
@@ -30,9 +30,9 @@ impl<T> Stream<T> {
     /// Decodes what the channel gave. `None` is the stream's clean end.
     pub(crate) fn read(&self, received: Received) -> Result<Option<T>, PluginError> {
         self.tap.see(match &received {
-            Ok(Ok(chunk)) => Seen::Reply(&chunk.bytes),
-            Ok(Err(error)) => Seen::Error(error),
-            Err(_) => Seen::End,
+            Ok(Ok(chunk)) => CallEvent::Reply(&chunk.bytes),
+            Ok(Err(error)) => CallEvent::Error(error),
+            Err(_) => CallEvent::End,
         });
         received.ok().map(|item| (self.parse)(&item?.bytes)).transpose()
     }

@@ -4,14 +4,14 @@ use super::fields::{Fields, Malformed, Wire, non_empty, text};
 use crate::model::Device;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct DeviceView<'a> {
+pub(super) struct BorrowedDevice<'a> {
     pub(super) id: &'a str,
     pub(super) healthy: bool,
     pub(super) description: Option<&'a str>,
     pci_bus_id: Option<&'a str>,
 }
 
-impl<'a> DeviceView<'a> {
+impl<'a> BorrowedDevice<'a> {
     /// The devices among the valid fields of a group.
     pub(super) fn all(fields: &'a [u8]) -> impl Iterator<Item = Self> {
         let mut fields = Fields(fields);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::Difference;
-use super::device::DeviceView;
+use super::device::BorrowedDevice;
 use super::fields::{Fields, Wire};
 use super::layout::{Layout, Messages, hash};
 use crate::model::DeviceHealthChange;
@@ -137,7 +137,7 @@ impl Devices {
 fn next_changed_device<'a>(
     old: &mut Fields<'a>,
     new: &mut Fields<'a>,
-) -> Option<(DeviceView<'a>, DeviceView<'a>)> {
+) -> Option<(BorrowedDevice<'a>, BorrowedDevice<'a>)> {
     loop {
         let (rest, field) = (old.0, old.next().ok()??);
         match new.0.strip_prefix(&rest[..rest.len() - old.0.len()]) {
@@ -147,7 +147,7 @@ fn next_changed_device<'a>(
                 else {
                     return None;
                 };
-                return Some((DeviceView::view(before).ok()?, DeviceView::view(now).ok()?));
+                return Some((BorrowedDevice::view(before).ok()?, BorrowedDevice::view(now).ok()?));
             }
         }
     }
@@ -155,7 +155,7 @@ fn next_changed_device<'a>(
 
 /// Two ids with one hash count as equal, which costs only speed.
 fn has_unique_ids(run: &[u8]) -> bool {
-    let mut hashes = Vec::from_iter(DeviceView::all(run).map(|it| hash(it.id.as_bytes())));
+    let mut hashes = Vec::from_iter(BorrowedDevice::all(run).map(|it| hash(it.id.as_bytes())));
     hashes.sort_unstable();
     hashes.is_sorted_by(|a, b| a < b)
 }

@@ -1,7 +1,7 @@
 //! A device plugin's `FingerprintResponse`.
 
 use super::attribute::{self, Entry};
-use super::device::DeviceView;
+use super::device::BorrowedDevice;
 use super::device_layout::GroupLayouts;
 use super::fields::{Fields, Wire, text};
 use super::layout::Messages;
@@ -15,7 +15,7 @@ use crate::plugin::PluginError;
 pub(crate) struct InvalidAttribute(String);
 
 #[derive(Default)]
-pub(crate) struct GroupView<'a> {
+pub(crate) struct BorrowedGroup<'a> {
     /// Vendor, type and name.
     key: [&'a str; 3],
     /// The whole group, in which the devices are valid and still encoded.
@@ -25,14 +25,14 @@ pub(crate) struct GroupView<'a> {
 }
 
 impl Report for Vec<DeviceGroup> {
-    type View<'a> = Vec<GroupView<'a>>;
+    type View<'a> = Vec<BorrowedGroup<'a>>;
     type Layout = GroupLayouts;
 
     fn view(bytes: &[u8]) -> Result<Self::View<'_>, PluginError> {
         let (mut groups, mut fields) = (Vec::new(), Fields(bytes));
         while let Some(field) = fields.next()? {
             if let (1, Wire::Bytes(group)) = field {
-                groups.push(GroupView::view(group)?);
+                groups.push(BorrowedGroup::view(group)?);
             }
         }
         groups.sort_by_key(|group| group.key);
@@ -51,7 +51,7 @@ impl Report for Vec<DeviceGroup> {
     }
 
     fn build(view: &Self::View<'_>) -> Self {
-        let mut groups: Self = view.iter().map(GroupView::build).collect();
+        let mut groups: Self = view.iter().map(BorrowedGroup::build).collect();
         DeviceGroup::sort(&mut groups);
         groups
     }
@@ -70,13 +70,13 @@ impl Report for Vec<DeviceGroup> {
     }
 }
 
-impl<'a> GroupView<'a> {
+impl<'a> BorrowedGroup<'a> {
     fn view(bytes: &'a [u8]) -> Result<Self, PluginError> {
         let (mut group, mut fields) = (Self { bytes, ..Self::default() }, Fields(bytes));
         while let Some(field) = fields.next()? {
             match field {
                 (part @ 1..=3, Wire::Bytes(name)) => group.key[part as usize - 1] = text(name)?,
-                (4, Wire::Bytes(device)) if DeviceView::view(device)?.id.is_empty() => {
+                (4, Wire::Bytes(device)) if BorrowedDevice::view(device)?.id.is_empty() => {
                     group.validate(Some(Device::default()))?;
                 }
                 (4, Wire::Bytes(_)) => group.device_count += 1,
@@ -110,8 +110,8 @@ impl<'a> GroupView<'a> {
         PluginError::other(cause.to_string()).caused_by(cause)
     }
 
-    fn devices(&self) -> impl Iterator<Item = DeviceView<'a>> {
-        DeviceView::all(self.bytes)
+    fn devices(&self) -> impl Iterator<Item = BorrowedDevice<'a>> {
+        BorrowedDevice::all(self.bytes)
     }
 
     fn has_the_devices_of(&self, other: &Self) -> bool {
@@ -128,7 +128,7 @@ impl<'a> GroupView<'a> {
         let [vendor, kind, name] = self.key;
         // A list that grows leaves as much again in freed memory, which stays with this thread.
         let mut devices = Vec::with_capacity(self.device_count);
-        devices.extend(self.devices().map(DeviceView::build));
+        devices.extend(self.devices().map(BorrowedDevice::build));
         DeviceGroup {
             devices,
             attributes: self.attributes.iter().map(Entry::build).collect(),

@@ -8,18 +8,18 @@ use crate::model::{DeviceHealthChange, DriverFingerprint, DriverHealth, shorten}
 use crate::plugin::PluginError;
 
 #[derive(Default)]
-pub(crate) struct DriverView<'a> {
+pub(crate) struct BorrowedDriver<'a> {
     health: DriverHealth,
     description: &'a str,
     attributes: Vec<Entry<'a>>,
 }
 
 impl Report for DriverFingerprint {
-    type View<'a> = DriverView<'a>;
+    type View<'a> = BorrowedDriver<'a>;
     type Layout = Layout;
 
-    fn view(bytes: &[u8]) -> Result<DriverView<'_>, PluginError> {
-        let (mut view, mut error, mut fields) = (DriverView::default(), "", Fields(bytes));
+    fn view(bytes: &[u8]) -> Result<BorrowedDriver<'_>, PluginError> {
+        let (mut view, mut error, mut fields) = (BorrowedDriver::default(), "", Fields(bytes));
         while let Some(field) = fields.next()? {
             match field {
                 (1, Wire::Bytes(entry)) => {
@@ -40,7 +40,7 @@ impl Report for DriverFingerprint {
         Ok(view)
     }
 
-    fn compare(old: &DriverView<'_>, new: &DriverView<'_>) -> Difference {
+    fn compare(old: &BorrowedDriver<'_>, new: &BorrowedDriver<'_>) -> Difference {
         if (old.health, old.description) != (new.health, new.description) {
             Difference::Health
         } else if old.attributes != new.attributes {
@@ -50,7 +50,7 @@ impl Report for DriverFingerprint {
         }
     }
 
-    fn build(view: &DriverView<'_>) -> Self {
+    fn build(view: &BorrowedDriver<'_>) -> Self {
         Self {
             health: view.health,
             description: view.description.to_owned(),
@@ -58,7 +58,7 @@ impl Report for DriverFingerprint {
         }
     }
 
-    fn layout(_: &DriverView<'_>, bytes: &[u8]) -> Option<Layout> {
+    fn layout(_: &BorrowedDriver<'_>, bytes: &[u8]) -> Option<Layout> {
         Layout::of(bytes, bytes, 1, false)
     }
 

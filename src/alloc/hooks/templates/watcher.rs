@@ -23,7 +23,7 @@ const LONGEST_WAIT: Duration = Duration::from_hours(24 * 365);
 const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 /// A render that waits for its inputs to be stable.
-struct Held {
+struct PendingRender {
     rendered: Rendered,
     due: Instant,
     /// The time at which it is written even if they are not.
@@ -34,7 +34,7 @@ struct Watcher<'a> {
     scope: &'a TaskScope,
     renderer: Renderer,
     cancel: &'a Cancel,
-    held: BTreeMap<usize, Held>,
+    held: BTreeMap<usize, PendingRender>,
     /// When the splay of the changes that the task is yet to be told of ends.
     announce_at: Option<Instant>,
 }
@@ -141,8 +141,10 @@ impl Watcher<'_> {
             let [min, max] = wait.map(|wait| Instant::now() + wait * u32::from(waits));
             let held = match held {
                 Some(held) if held.rendered.inputs == rendered.inputs => held,
-                Some(Held { latest, .. }) => Held { rendered, due: min.min(latest), latest },
-                None => Held { rendered, due: min.min(max), latest: max },
+                Some(PendingRender { latest, .. }) => {
+                    PendingRender { rendered, due: min.min(latest), latest }
+                }
+                None => PendingRender { rendered, due: min.min(max), latest: max },
             };
             self.held.insert(index, held);
         }
@@ -151,7 +153,9 @@ impl Watcher<'_> {
 
     fn write_due(&mut self) -> Result<(), PluginError> {
         let (now, renderer) = (Instant::now(), &mut self.renderer);
-        for (index, Held { rendered, .. }) in self.held.extract_if(.., |_, held| held.due <= now) {
+        for (index, PendingRender { rendered, .. }) in
+            self.held.extract_if(.., |_, held| held.due <= now)
+        {
             let entry = &renderer.entries[index];
             if entry.destination.read().is_ok_and(|found| found == rendered.content) {
                 renderer.ledger.rendered.insert(index, rendered.inputs);

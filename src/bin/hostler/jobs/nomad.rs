@@ -14,11 +14,11 @@ enum Effect {
     /// It concerns only a cluster. One warning names all such flags that were given.
     Warning,
     /// hostler cannot obey it, for this reason.
-    Refusal(&'static str),
+    Unsupported(&'static str),
     Colour(anstream::ColorChoice),
 }
 
-use Effect::{Colour, Nothing, Refusal, Warning};
+use Effect::{Colour, Nothing, Unsupported, Warning};
 
 /// Stands for every command that takes Nomad's flags.
 const ALL: &[&str] = &[];
@@ -41,33 +41,41 @@ const PRINT_TEMPLATE: &[&str] = &[
 /// Flags that the help does not list: their commands, their names, and their effect. A name that
 /// ends in `=` takes a value, and the others are switches. A command's own flag comes first.
 const FLAGS: &[(&[&str], &str, Effect)] = &[
-    (ALL, "address=", Refusal("hostler acts on this machine, and talks to no Nomad server")),
+    (ALL, "address=", Unsupported("hostler acts on this machine, and talks to no Nomad server")),
     (ALL, "ca-cert= ca-path= client-cert= client-key= region= tls-server-name=", Warning),
     (ALL, "tls-skip-verify token= ui", Warning),
     (ALL, "force-color", Colour(anstream::ColorChoice::Always)),
     (ALL, "no-color", Colour(anstream::ColorChoice::Never)),
     (ALL, "verbose", Nothing),
-    (READ_JOB_FILE, "hcl1", Refusal("job files are read as HCL 2, as in today's Nomad")),
+    (READ_JOB_FILE, "hcl1", Unsupported("job files are read as HCL 2, as in today's Nomad")),
     (READ_JOB_FILE, "consul-namespace= consul-token= eval-priority= policy-override", Warning),
     (READ_JOB_FILE, "vault-namespace= vault-token=", Warning),
-    (&["run", "validate"], "check-index=", Refusal("hostler has it only in `hostler job run`")),
-    (&["run", "validate"], "output", Refusal("hostler has it only in `hostler job run`")),
+    (&["run", "validate"], "check-index=", Unsupported("hostler has it only in `hostler job run`")),
+    (&["run", "validate"], "output", Unsupported("hostler has it only in `hostler job run`")),
     (&["validate"], "preserve-counts preserve-resources", Nothing),
-    (PRINT_TEMPLATE, "t=", Refusal("hostler has no Go templates; give -json to `jq` instead")),
-    (&["var put", "var get", "var list"], "template=", Refusal("give -out json to `jq` instead")),
+    (PRINT_TEMPLATE, "t=", Unsupported("hostler has no Go templates; give -json to `jq` instead")),
+    (
+        &["var put", "var get", "var list"],
+        "template=",
+        Unsupported("give -out json to `jq` instead"),
+    ),
     (
         &["var list"],
         "filter= page-token= per-page=",
-        Refusal("give a prefix, or -out json to `jq`"),
+        Unsupported("give a prefix, or -out json to `jq`"),
     ),
     (&["job status"], "all-allocs", Nothing),
     (&["job deployments"], "all", Nothing),
     (&["deployment status"], "wait=", Nothing),
-    (&["service info"], "filter= page-token= per-page=", Refusal("give -json to `jq` instead")),
-    (&["deployment list"], "filter=", Refusal("give -json to `jq` instead")),
+    (&["service info"], "filter= page-token= per-page=", Unsupported("give -json to `jq` instead")),
+    (&["deployment list"], "filter=", Unsupported("give -json to `jq` instead")),
     (&["job status"], "evals", Warning),
-    (&["job inspect"], "hcl with-vars", Refusal("hostler keeps a job, but not its file")),
-    (&["job history"], "diff-tag=", Refusal("hostler has no tags; -diff-version takes a number")),
+    (&["job inspect"], "hcl with-vars", Unsupported("hostler keeps a job, but not its file")),
+    (
+        &["job history"],
+        "diff-tag=",
+        Unsupported("hostler has no tags; -diff-version takes a number"),
+    ),
     (&["job dispatch"], "priority=", Warning),
     (&["job restart"], "yes", Nothing),
     (&["job revert"], "consul-token= vault-token=", Warning),
@@ -75,8 +83,12 @@ const FLAGS: &[(&[&str], &str, Effect)] = &[
     (&["volume create", "volume register"], "policy-override", Warning),
     (&["volume delete"], "force", Warning),
     (&["node status"], "allocs os page-token= per-page=", Nothing),
-    (&["node status"], "filter=", Refusal("hostler has one node; give -json to `jq` instead")),
-    (&["node status"], "stats", Refusal("hostler has `hostler stats` and `hostler task stats`")),
+    (&["node status"], "filter=", Unsupported("hostler has one node; give -json to `jq` instead")),
+    (
+        &["node status"],
+        "stats",
+        Unsupported("hostler has `hostler stats` and `hostler task stats`"),
+    ),
 ];
 
 /// Nomad's commands that hostler lacks, by the command above them, and the nearest that it has.
@@ -201,7 +213,7 @@ pub fn apply_flags(command: &str, matches: &ArgMatches) -> Result<(), Failure> {
             Nothing => {}
             Warning => ignored.push(format!("-{name}")),
             Colour(choice) => choice.write_global(),
-            Refusal(why) => {
+            Unsupported(why) => {
                 return Err(Failure::usage(format!(
                     "-{name} is not supported: {why}; remove the flag"
                 )));

@@ -15,8 +15,8 @@ pub fn config_error(error: &ConfigError) {
         let line_end = text[start..].find('\n').map_or(text.len(), |length| start + length);
         let end = text.ceil_char_boundary(span.end).clamp(start, line_end);
         let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
-        let [before, fault, after] =
-            [line_start..start, start..end, end..line_end].map(|part| harmless(&text[part]));
+        let [before, fault, after] = [line_start..start, start..end, end..line_end]
+            .map(|part| replace_control_characters(&text[part]));
         let marked = before.len()..before.len() + fault.len();
         let snippet = Snippet::source(format!("{before}{fault}{after}\n"))
             .line_start(error.line().unwrap_or(1))
@@ -31,7 +31,7 @@ pub fn config_error(error: &ConfigError) {
 }
 
 /// One character for each, so that columns stay as they are.
-fn harmless(text: &str) -> String {
+fn replace_control_characters(text: &str) -> String {
     let acts =
         |c: char| c != '\t' && printable(c.encode_utf8(&mut [0; 4])).starts_with('\\') && c != '\\';
     text.replace(acts, "\u{fffd}")

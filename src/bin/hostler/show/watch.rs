@@ -10,12 +10,12 @@ use super::node::{csi_records, driver_health, health, seconds, subject};
 use crate::failure::Failure;
 
 /// How each thing in a node is, by its subject.
-type Facts = BTreeMap<String, String>;
+type StatesBySubject = BTreeMap<String, String>;
 
 pub struct Watch {
     json: bool,
     history: bool,
-    shown: Option<Facts>,
+    shown: Option<StatesBySubject>,
 }
 
 impl Watch {
@@ -39,12 +39,12 @@ impl Watch {
     }
 }
 
-fn facts(node: &NodeView) -> Facts {
+fn facts(node: &NodeView) -> StatesBySubject {
     let described = |state: &str, why: &str| match why {
         _ if why.is_empty() || why.eq_ignore_ascii_case(state) => state.to_owned(),
         _ => format!("{state} ({why})"),
     };
-    let mut facts = Facts::new();
+    let mut facts = StatesBySubject::new();
     for (name, value) in &node.attributes {
         facts.insert(format!("attribute {name}"), value.clone());
     }
@@ -89,7 +89,7 @@ fn facts(node: &NodeView) -> Facts {
     facts
 }
 
-fn changes(before: &Facts, now: &Facts, update: &UpdateView) -> String {
+fn changes(before: &StatesBySubject, now: &StatesBySubject, update: &UpdateView) -> String {
     let time = format_time(SystemTime::now());
     let mut text = String::new();
     let mut line = |time: &str, subject: &str, what: &str| {

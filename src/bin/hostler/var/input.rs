@@ -8,7 +8,7 @@ use hostler::config::VariableFile;
 use crate::failure::Failure;
 
 /// More than a variable can hold, so that the agent says what the limit is.
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// A path as Nomad reads one from an argument.
 pub fn path(given: &str) -> String {
@@ -72,10 +72,10 @@ fn text(key: &str, reference: &str, has_stdin: &mut bool) -> Result<String, Fail
         other => other,
     })?;
     reader
-        .take(MOST_BYTES + 1)
+        .take(MAX_BYTES + 1)
         .read_to_end(&mut bytes)
         .map_err(|cause| failed(cause.to_string()))?;
-    if bytes.len() as u64 > MOST_BYTES {
+    if bytes.len() as u64 > MAX_BYTES {
         return Err(failed("it is over the limit of 64 KiB for a variable".into()));
     }
     String::from_utf8(bytes).map_err(|_| failed("it is not UTF-8 text: store it in base64".into()))

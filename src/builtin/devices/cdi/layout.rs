@@ -59,12 +59,12 @@ impl<'a> HostFiles<'a> {
 pub(super) struct Layout {
     env: BTreeMap<String, String>,
     /// By the task's path, so a directory comes before what is in it.
-    pub(super) files: BTreeMap<PathBuf, Placed>,
+    pub(super) files: BTreeMap<PathBuf, PlacedFile>,
 }
 
 /// A file of the host's in a task.
 #[derive(Clone)]
-pub(super) struct Placed {
+pub(super) struct PlacedFile {
     pub(super) source: Rc<Found>,
     access: Access,
 }
@@ -112,7 +112,7 @@ impl Layout {
 
     pub(super) fn into_reservation(self) -> Reservation {
         let mut reservation = Reservation { env: self.env, ..Reservation::default() };
-        for (path, Placed { source, access }) in self.files {
+        for (path, PlacedFile { source, access }) in self.files {
             let (from, to) = (source.real.to_string_lossy(), path.to_string_lossy());
             match access {
                 Access::Node { permissions } => {
@@ -137,7 +137,7 @@ pub(super) fn absolute(path: &str) -> Result<PathBuf, PluginError> {
     Ok(path_clean::clean(Path::new(path)))
 }
 
-fn node(edit: &NodeEdit, host: &mut HostFiles) -> Result<Placed, PluginError> {
+fn node(edit: &NodeEdit, host: &mut HostFiles) -> Result<PlacedFile, PluginError> {
     let path = if edit.host_path.is_empty() { &edit.path } else { &edit.host_path };
     let source = host.require(path)?;
     let (metadata, kind) = (&source.metadata, source.metadata.file_type());
@@ -177,7 +177,7 @@ fn node(edit: &NodeEdit, host: &mut HostFiles) -> Result<Placed, PluginError> {
         true => Access::Mount { read_only: false },
         false => Access::Node { permissions: permissions.into() },
     };
-    Ok(Placed { source, access })
+    Ok(PlacedFile { source, access })
 }
 
 /// A spec sets a node's mode or owner so that the task can open it. A container's node has the
@@ -193,7 +193,7 @@ pub(super) fn require_open_to_tasks(node: &Found) -> Result<(), PluginError> {
     ))
 }
 
-fn mount(edit: &MountEdit, host: &mut HostFiles) -> Result<Placed, PluginError> {
+fn mount(edit: &MountEdit, host: &mut HostFiles) -> Result<PlacedFile, PluginError> {
     let path = &edit.container_path;
     let is_bind = edit.options.iter().any(|option| option == "bind" || option == "rbind");
     if !is_bind && !["", "bind", "none"].contains(&edit.r#type.as_str()) {
@@ -215,5 +215,5 @@ fn mount(edit: &MountEdit, host: &mut HostFiles) -> Result<Placed, PluginError> 
             }
         }
     }
-    Ok(Placed { source: host.require(&edit.host_path)?, access: Access::Mount { read_only } })
+    Ok(PlacedFile { source: host.require(&edit.host_path)?, access: Access::Mount { read_only } })
 }

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use serde::{Deserialize, Serialize};
 
 use super::super::files::read_json;
-use super::super::options::Login;
+use super::super::options::RegistryLogin;
 use super::super::settings::AuthSources;
 use super::reference::{DEFAULT_REGISTRY, canonical};
 use crate::builtin::runtime::{Call, Tool};
@@ -54,7 +54,7 @@ impl Credentials {
 
     /// The first that has any: the task's `auth` block, the config file, the plugin's helper.
     pub(super) fn find(
-        login: &Login,
+        login: &RegistryLogin,
         sources: &AuthSources,
         registry: &str,
         cancel: &Cancel,
@@ -158,7 +158,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let sources = AuthSources { config: dir.path().join("config.json"), helper: String::new() };
         std::fs::write(&sources.config, file).unwrap();
-        let found = Credentials::find(&Login::default(), &sources, registry, &Cancel::never())?;
+        let found =
+            Credentials::find(&RegistryLogin::default(), &sources, registry, &Cancel::never())?;
         Ok((found.username, found.password))
     }
 

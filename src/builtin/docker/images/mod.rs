@@ -19,7 +19,7 @@ use pull::Pull;
 pub(super) use reference::Reference;
 
 use super::engine::{Engine, EngineError, Image, found};
-use super::options::Login;
+use super::options::RegistryLogin;
 use super::settings::Settings;
 use crate::builtin::runtime::Location;
 use crate::model::printable;
@@ -40,7 +40,7 @@ pub(super) struct ImageRequest<'a> {
     pub force_pull: bool,
     /// An archive to load, in place of a pull.
     pub archive: Option<&'a Location>,
-    pub login: &'a Login,
+    pub login: &'a RegistryLogin,
     pub auth_soft_fail: bool,
     pub timeout: Duration,
     pub report: &'a dyn Fn(String),

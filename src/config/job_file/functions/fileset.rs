@@ -8,7 +8,7 @@ use crate::schema::eval::{Budget, Outcome};
 use crate::schema::value::Value;
 
 /// What one look at the file system costs, so that a search ends after about 100,000.
-const LOOK_COST: usize = 512;
+const LOOKUP_COST: usize = 512;
 
 /// The part of a pattern between two slashes.
 enum Segment {
@@ -27,7 +27,7 @@ pub(super) fn find(dir: &Path, pattern: &str, budget: &Budget) -> Outcome {
         let segments = names.collect::<Outcome<Vec<_>>>()?;
         let mut pending = vec![(dir.clone(), &segments[..])];
         while let Some((path, segments)) = pending.pop() {
-            budget.spend(LOOK_COST + path.as_os_str().len())?;
+            budget.spend(LOOKUP_COST + path.as_os_str().len())?;
             match segments {
                 [] if path.is_file() => found.push(relative(&path, &dir)),
                 [] => {}
@@ -55,7 +55,7 @@ pub(super) fn find(dir: &Path, pattern: &str, budget: &Budget) -> Outcome {
 fn names_in(dir: &Path, budget: &Budget) -> Outcome<Vec<String>> {
     let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
     let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    names.map(|name| budget.spend(LOOK_COST / 4 + dir.as_os_str().len()).map(|()| name)).collect()
+    names.map(|name| budget.spend(LOOKUP_COST / 4 + dir.as_os_str().len()).map(|()| name)).collect()
 }
 
 fn relative(path: &Path, dir: &Path) -> Value {
@@ -78,7 +78,7 @@ fn alternatives(pattern: &str, budget: &Budget) -> Outcome<Vec<String>> {
         let (choices, after) =
             pattern[open + 1..].split_once('}').ok_or("a `{` is never closed")?;
         for choice in choices.split(',') {
-            budget.spend(LOOK_COST + pattern.len())?;
+            budget.spend(LOOKUP_COST + pattern.len())?;
             pending.push([&pattern[..open], choice, after].concat());
         }
     }
@@ -92,7 +92,7 @@ fn segment(pattern: &str, budget: &Budget) -> Outcome<Segment> {
     if !pattern.contains(['*', '?', '[', '\\']) {
         return Ok(Segment::Name(pattern.into()));
     }
-    budget.spend_times(pattern.len(), LOOK_COST)?;
+    budget.spend_times(pattern.len(), LOOKUP_COST)?;
     let literal = |c: char| format!("\\x{{{:x}}}", u32::from(c));
     let (mut regex, mut in_class) = (String::from("(?s)^"), false);
     let mut chars = pattern.chars();

@@ -11,7 +11,7 @@ use crate::sys::spawn;
 
 /// Protects `bytes` of the memory of the cgroup `dir` under memory pressure.
 pub(super) fn set(dir: &Path, bytes: u64) -> io::Result<()> {
-    if low(dir)? == bytes {
+    if memory_low(dir)? == bytes {
         return Ok(());
     }
     files::write(dir, "memory.low", bytes)?;
@@ -31,9 +31,9 @@ fn update_ancestors(tasks: &Path) -> io::Result<()> {
     lock.lock().doing(format_args!("lock {tasks:?}"))?;
     let mut sum = 0u64;
     for task in files::children(tasks)? {
-        sum = sum.saturating_add(low(&task)?);
+        sum = sum.saturating_add(memory_low(&task)?);
     }
-    let old_sum = low(tasks)?;
+    let old_sum = memory_low(tasks)?;
     files::write(tasks, "memory.low", sum)?;
     let has_systemd = Path::new("/run/systemd/system").exists();
     let mut levels = match has_systemd {
@@ -46,7 +46,7 @@ fn update_ancestors(tasks: &Path) -> io::Result<()> {
     // The system's manager owns the slices at the top, and the first unit below them.
     let mut is_in_slice = has_systemd;
     for level in levels.into_iter().rev() {
-        let old = low(level)?;
+        let old = memory_low(level)?;
         // The level may protect others' memory too.
         let new = old.saturating_sub(old_sum).saturating_add(sum);
         if new != old && old != u64::MAX {
@@ -75,7 +75,7 @@ fn tell_systemd(unit: &Path, bytes: u64) -> io::Result<()> {
 }
 
 /// A cgroup that is gone, or has no memory controller, reserves nothing.
-fn low(dir: &Path) -> io::Result<u64> {
+fn memory_low(dir: &Path) -> io::Result<u64> {
     match files::read(dir, "memory.low") {
         Err(error) if files::is_gone(&error) => Ok(0),
         // The only value that is not a number is "max".

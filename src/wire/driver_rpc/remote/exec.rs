@@ -11,7 +11,7 @@ use crate::wire::driver_rpc::{EXEC_TASK_STREAMING, channel_waker, messages};
 use crate::wire::proto::driver as pb;
 
 /// Input is sent in pieces of this size, far below the 4 MiB that a plugin takes.
-const PIECE: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// Neither direction waits for the other, and neither holds more than one message.
 pub(super) fn run(
@@ -59,7 +59,7 @@ pub(super) fn run(
         let mut send = |input| requests.push(&messages::write_input(input));
         match given.inspect_err(|_| input = never()).unwrap_or(ExecInput::CloseStdin) {
             ExecInput::Stdin(bytes) if stdin_is_open => {
-                bytes.chunks(PIECE).for_each(|piece| send(ExecInput::Stdin(piece.into())))
+                bytes.chunks(CHUNK_BYTES).for_each(|piece| send(ExecInput::Stdin(piece.into())))
             }
             ExecInput::CloseStdin if stdin_is_open => {
                 stdin_is_open = false;

@@ -19,7 +19,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 /// What a destroy by force gets beyond the usual deadline. Podman's driver first gives the
 /// container a minute to stop.
-const FORCE_TIME: Duration = Duration::from_secs(60);
+const FORCE_STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct RemoteTask {
     connection: Connection,
@@ -46,7 +46,8 @@ impl RemoteTask {
 
 pub(super) fn destroy(connection: &Connection, id: &str, force: bool) -> Result<(), PluginError> {
     let request = pb::DestroyTaskRequest { task_id: id.into(), force, ..Default::default() };
-    let deadline = connection.deadline_after(if force { FORCE_TIME } else { Duration::ZERO });
+    let deadline =
+        connection.deadline_after(if force { FORCE_STOP_TIMEOUT } else { Duration::ZERO });
     connection.call_within(deadline, method::DESTROY_TASK, &request, |_| Ok(())).wait()
 }
 
