@@ -41,7 +41,7 @@ struct UndecodedRecord {
 impl UndecodedRecord {
     /// What can be read of an allocation, from its own record and from its tasks'.
     fn of_alloc(id: &str, value: &[u8], states: &BTreeMap<String, Vec<u8>>) -> Self {
-        let mut remains: Self = rmp_serde::from_slice(value).unwrap_or_default();
+        let mut remains: Self = crate::store::decode(value).unwrap_or_default();
         let prefix = format!("{id}/");
         for (_, state) in states.iter().filter(|(key, _)| key.starts_with(&prefix)) {
             let Ok(task) = StoredTask::decode(state) else {
@@ -100,7 +100,7 @@ pub(super) fn load(store: &dyn StateStore) -> Result<Loaded, StoreError> {
             migrate::OLD_KIND,
             &key,
             &value,
-            rmp_serde::from_slice(&value).unwrap_or_default(),
+            crate::store::decode(&value).unwrap_or_default(),
             "it is not a task's record",
         )?;
     }

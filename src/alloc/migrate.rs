@@ -84,7 +84,7 @@ pub(super) fn migrate(store: &dyn StateStore) -> Result<(), StoreError> {
     }
     let (mut keys, mut old) = (Vec::new(), Vec::new());
     for (key, value) in store.list(OLD_KIND)? {
-        if let Ok(task) = rmp_serde::from_slice::<OldTask>(&value) {
+        if let Ok(task) = crate::store::decode::<OldTask>(&value) {
             keys.push(key);
             old.push(task);
         }

@@ -54,7 +54,7 @@ impl World {
     fn declare(&mut self, job: Job) {
         // A killed host goes on from what it has stored.
         let stored = rmp_serde::to_vec_named(&self.record.deployments).unwrap();
-        self.record.deployments = rmp_serde::from_slice(&stored).unwrap();
+        self.record.deployments = crate::store::decode(&stored).unwrap();
         self.record = rollout::declare(&self.record, Arc::new(job), &self.allocs);
         self.converge(false);
     }

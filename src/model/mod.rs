@@ -25,6 +25,8 @@ pub(crate) mod glob;
 mod id_set;
 mod machine;
 #[cfg(feature = "host")]
+pub(crate) mod msgpack;
+#[cfg(feature = "host")]
 mod node;
 mod null;
 mod plugin;

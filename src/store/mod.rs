@@ -1,5 +1,6 @@
 //! What a host keeps across its own restarts.
 
+mod decode;
 mod memory;
 mod sqlite;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod tests;
 use std::error::Error;
 use std::path::PathBuf;
 
+pub(crate) use decode::decode;
 pub use memory::MemoryStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -143,8 +145,8 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
         rmp_serde::to_vec_named(self).map_err(|cause| StoreError::Other(cause.into()))
     }
 
-    fn decode(value: &[u8]) -> Result<Self, rmp_serde::decode::Error> {
-        rmp_serde::from_slice(value)
+    fn decode(value: &[u8]) -> Result<Self, serde::de::value::Error> {
+        decode(value)
     }
 
     fn save(&self, store: &dyn StateStore, key: &str) -> Result<(), StoreError> {

@@ -63,7 +63,7 @@ fn seal(scope: &TaskScope, handle: &StoredHandle) -> Option<Vec<u8>> {
 fn open(scope: &TaskScope, plain: &StoredHandle, sealed: &[u8]) -> Result<StoredHandle, String> {
     let bytes =
         scope.shared.host.key.open(&plain.config.id, sealed).map_err(|it| it.to_string())?;
-    rmp_serde::from_slice(&bytes).map_err(|_| "it cannot be decoded".into())
+    crate::store::decode(&bytes).map_err(|_| "it cannot be decoded".into())
 }
 
 #[cfg(not(feature = "jobs"))]

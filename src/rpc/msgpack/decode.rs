@@ -2,7 +2,7 @@
 
 use serde::de::{self, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
-use super::head::{Head, big_endian};
+use crate::model::msgpack::{Head, big_endian};
 use crate::rpc::error::RpcError;
 
 /// A newtype of this name is given the bytes of its value, undecoded.

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::head::big_endian;
+use crate::model::msgpack::big_endian;
 
 /// Seconds from the start of year 1 to 1970.
 const EPOCH: u64 = 62_135_596_800;

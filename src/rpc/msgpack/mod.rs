@@ -6,19 +6,20 @@
 
 mod decode;
 mod go;
-mod head;
+mod limits;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
 pub(crate) use go::{Bytes, GoTime};
-use head::{Fill, Head};
+use limits::Fill;
 use serde::de::DeserializeOwned;
 pub(crate) use serde::de::IgnoredAny as Ignored;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::error::RpcError;
+use crate::model::msgpack::Head;
 
 /// One value, not yet decoded, whose size and nesting are within the limits.
 #[derive(Clone, PartialEq, Eq)]
@@ -53,7 +54,7 @@ impl Message {
 
     /// Reads exactly one value.
     pub(super) fn read(max_bytes: usize, fill: &mut Fill<'_>) -> Result<Self, RpcError> {
-        head::read_value(max_bytes, fill).map(Self)
+        limits::read_value(max_bytes, fill).map(Self)
     }
 
     /// The entries of two maps. nil is an empty one.

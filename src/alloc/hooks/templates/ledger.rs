@@ -37,7 +37,7 @@ fn directory(scope: &TaskScope) -> io::Result<Beneath> {
 impl Ledger {
     pub(super) fn load(scope: &TaskScope) -> Self {
         let bytes = directory(scope).and_then(|dir| read_all(dir.open_file(NAME.as_ref())?));
-        let found: Option<Self> = bytes.ok().and_then(|bytes| rmp_serde::from_slice(&bytes).ok());
+        let found: Option<Self> = bytes.ok().and_then(|bytes| crate::store::decode(&bytes).ok());
         let boot_id = scope.shared.boot_id.clone();
         found
             .filter(|found| found.boot_id == boot_id)
