@@ -53,7 +53,11 @@ impl<'de> Deserializer<'de> for Lenient {
                 MapDeserializer::new(given.map(|(name, value)| (name, Self(value))))
                     .deserialize_any(visitor)
             }
-            scalar => scalar.deserialize_any(visitor),
+            // `Value`'s own method would compile each struct a second time, for its arrays and maps.
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(value) => visitor.visit_bool(value),
+            Value::Number(number) => number.deserialize_any(visitor),
+            Value::String(text) => visitor.visit_string(text),
         }
     }
 
