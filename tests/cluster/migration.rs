@@ -108,7 +108,7 @@ fn data_migrates_to_and_from_a_real_client() {
         let (last, dir) = move_to(&cluster, &ours, 5);
         assert_eq!(steps(&dir), ["5\n"; 2], "a part of the data is worse than none");
         let states = json!(cluster.get(&format!("/v1/allocation/{last}"))["TaskStates"]);
-        assert_contains(&states.to_string(), &["lacks the data", &failing, "socket"]);
+        assert_contains(states.to_string(), &["lacks the data", &failing, "socket"]);
     }
 }
 
@@ -151,7 +151,7 @@ fn a_transfer_that_is_cut_off_at_either_end_begins_again() {
     let answer = |body: &[u8], end: &str| {
         let mut socket = wait_for("a request", || stand_in.accept().ok()).0;
         let mut lines = BufReader::new(&socket).lines().map(Result::unwrap);
-        assert_contains(&lines.next().unwrap(), &["/snapshot"]);
+        assert_contains(lines.next().unwrap(), &["/snapshot"]);
         lines.find(String::is_empty);
         let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
         let head = format!("{head}{:x}\r\n", body.len());

@@ -156,7 +156,7 @@ fn logs(scene: &Scene) {
 }
 
 fn files(scene: &Scene) {
-    assert_contains(&scene.nomad(&["alloc", "fs", "ALLOC", "work"]).ok(), &["drwx", "local/"]);
+    assert_contains(scene.nomad(&["alloc", "fs", "ALLOC", "work"]).ok(), &["drwx", "local/"]);
     let random = scene.nomad(&["alloc", "fs", "ALLOC", "work/local/random"]).bytes;
     assert!(random == fs::read(scene.file("work/local/random")).unwrap(), "{}", random.len());
     let info = scene.json("fs/stat/ALLOC?path=work/local/digits");
@@ -223,7 +223,7 @@ fn exec(scene: &Scene) {
     terminal.args(["-qec", &inner, "/dev/null"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut terminal = terminal.spawn().unwrap();
     let _open = terminal.stdin.take();
-    assert_contains(&Ran::of(terminal).ok(), &["/dev/pts/"]);
+    assert_contains(Ran::of(terminal).ok(), &["/dev/pts/"]);
 
     let script = "echo $$; exec sleep 600";
     let mut left = scene.spawn(token, &["alloc", "exec", "ALLOC", "sh", "-c", script]);
@@ -247,17 +247,17 @@ fn statistics(scene: &Scene) {
     assert_eq!(memory["RSS"], stats["ResourceUsage"]["MemoryStats"]["RSS"]);
     let status = scene.nomad(&["alloc", "status", "-stats", "ALLOC"]);
     assert!(!status.stderr.contains("stat"), "{}", status.stderr);
-    assert_contains(&status.ok(), &["Memory Stats", "RSS", "CPU Stats"]);
+    assert_contains(status.ok(), &["Memory Stats", "RSS", "CPU Stats"]);
     let status = scene.nomad(&["node", "status", "-stats", "NODE"]);
     assert!(!status.stderr.contains("stat"), "{}", status.stderr);
-    assert_contains(&status.ok(), &["Host Resource Utilization", "cpu0", "Uptime", "Available"]);
+    assert_contains(status.ok(), &["Host Resource Utilization", "cpu0", "Uptime", "Available"]);
     let host = scene.json("stats?node_id=NODE");
     assert!(host["AllocDirStats"]["Size"].as_u64() > Some(0), "{host:#}");
 
     wait_until("the check's failure", || {
         scene.json("allocation/ALLOC/checks").to_string().contains("failure")
     });
-    assert_contains(&scene.nomad(&["alloc", "checks", "ALLOC"]).ok(), &["listens", "failure"]);
+    assert_contains(scene.nomad(&["alloc", "checks", "ALLOC"]).ok(), &["listens", "failure"]);
 }
 
 /// A task in a chroot, with a device.
@@ -306,7 +306,7 @@ fn listener(scene: &Scene) {
     let get = |path: &str, token| cluster.http_to(port, "GET", path, token, "");
     let (status, page) = get("/v1/metrics?format=prometheus", "").unwrap();
     assert_eq!(status, 200);
-    assert_contains(&String::from_utf8_lossy(&page), &["nomad_client_allocations_running{"]);
+    assert_contains(String::from_utf8_lossy(&page), &["nomad_client_allocations_running{"]);
     assert_eq!(get("/v1/jobs", "").unwrap().0, 404);
     for token in ["", cluster.management_token()] {
         assert_eq!(get(&scene.path("allocation/ALLOC/snapshot"), token).unwrap().0, 403);

@@ -28,7 +28,7 @@ fn pass_frames(mut server: TcpStream, mut node: TcpStream, exchange: &Exchange) 
             frame.resize(12 + u32::from_be_bytes(frame[8..].try_into().unwrap()) as usize, 0);
             server.read_exact(&mut frame[12..])?;
         }
-        let is_servers_stream = frame[7] % 2 == 0;
+        let is_servers_stream = frame[7].is_multiple_of(2);
         if let Some((old, new)) = exchange.lock().unwrap().as_ref().filter(|_| is_servers_stream)
             && let Some(at) = frame.windows(old.len()).position(|it| it == old.as_bytes())
         {

@@ -41,20 +41,20 @@ fn the_tasks_of_a_group_share_a_bridged_network_that_outlives_the_agent() {
     let alloc = machine.allocs("site").remove(0);
     assert_eq!(page, format!("{} 10.7.0.2", alloc["ID"].as_str().unwrap()));
     assert_eq!(alloc["NetworkStatus"]["AddressIPv6"], "fd00:7::2");
-    assert_contains(&machine.logged("plain", "asked"), &[&page, "10.7.0.2:80 198.51.100.2:8080"]);
+    assert_contains(machine.logged("plain", "asked"), &[&page, "10.7.0.2:80 198.51.100.2:8080"]);
     assert_contains(
-        &machine.logged("served", "asked"),
+        machine.logged("served", "asked"),
         &[&page, "nameserver 10.7.0.53", "search site.test"],
     );
-    assert_contains(&machine.logged("java", "asked"), &[&page]);
+    assert_contains(machine.logged("java", "asked"), &[&page]);
     assert_contains(
-        &machine.hostler(&["task", "exec", "plain", "--", "ip", "-br", "address"]).ok(),
+        machine.hostler(&["task", "exec", "plain", "--", "ip", "-br", "address"]).ok(),
         &["10.7.0.2/24"],
     );
     assert_eq!(wait_for("IPv6", || fetch(&machine.namespace, "[fd00:1::2]:8080")), page);
     assert_eq!(fetch(&machine.namespace, "192.0.2.2:8080").unwrap(), page);
     assert_eq!(fetch(&machine.namespace, &format!("{ADDRESS}:80")), None);
-    assert_contains(&machine.sh("ip -br address show br7"), &["10.7.0.1/24"]);
+    assert_contains(machine.sh("ip -br address show br7"), &["10.7.0.1/24"]);
 
     let traces = machine.traces();
     agent.end(Signal::KILL);

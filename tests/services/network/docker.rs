@@ -50,7 +50,7 @@ fn containers_and_programs_share_a_network(driver: &str) {
     machine.logged("plain", &mixed);
     let entry = format!("{} copy-0\n", &named[37..]);
     assert_contains(
-        &machine.logged("named", "nameserver 10.7.0.53"),
+        machine.logged("named", "nameserver 10.7.0.53"),
         &["copy-0\n127.0.0.1", &entry],
     );
     machine.stop("mixed");

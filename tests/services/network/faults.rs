@@ -107,7 +107,7 @@ fn a_task_does_not_start_in_a_namespace_that_has_vanished() {
     machine.sh("ip -all netns delete");
     assert_eq!(machine.restart("site", "site").code, Some(1));
     assert_contains(
-        &machine.task_in("site", "failed").to_string(),
+        machine.task_in("site", "failed").to_string(),
         &["has gone, so its allocation must be replaced"],
     );
     wait_until("the tear-down", || machine.traces().is_empty());
@@ -154,22 +154,22 @@ fn a_job_is_refused_with_what_the_machine_lacks() {
     };
     let bridged = web("site", "bridge", 8080);
     assert_contains(
-        &refusal(&bridged),
+        refusal(&bridged),
         &["\"host-local\"", "/nowhere", "containernetworking-plugins", "cni_path"],
     );
     machine.hostler(&["job", "validate", "job.hcl"]).ok();
     assert_contains(
-        &refusal(&web("site", "cni/lan", 8080)),
+        refusal(&web("site", "cni/lan", 8080)),
         &["\"/none\" has no CNI network named \"lan\""],
     );
     let named = service(
         "site",
         &(network("none", 8080, "hostname = \"a\"") + &task("t", "raw_exec", IDLE, "")),
     );
-    assert_contains(&refusal(&named), &["\"raw_exec\"", "cannot set a hostname"]);
+    assert_contains(refusal(&named), &["\"raw_exec\"", "cannot set a hostname"]);
     let dns = network("none", 8080, "dns {\n servers = [\"10.7.0.53\"]\n }");
     let unresolved = service("site", &(dns + &task("t", "raw_exec", IDLE, "")));
-    assert_contains(&refusal(&unresolved), &["dns would have no effect", "use exec"]);
+    assert_contains(refusal(&unresolved), &["dns would have no effect", "use exec"]);
     assert_eq!(machine.hostler(&["task", "list", "--json"]).json(), serde_json::json!([]));
 }
 
@@ -241,7 +241,7 @@ fn a_set_up_that_hangs_after_a_crash_holds_back_neither_recovery_nor_the_order_o
     wait_until("the recovery", || {
         machine.hostler(&["task", "exec", "t", "--", "true"]).code == Some(0)
     });
-    assert_contains(&machine.hostler(&["service", "list", "--json"]).ok(), &["web"]);
+    assert_contains(machine.hostler(&["service", "list", "--json"]).ok(), &["web"]);
     machine.stop("site");
     assert_eq!(machine.logged("t", "ended"), "ready\n[]\nended\n");
     machine.assert_no_trace();
