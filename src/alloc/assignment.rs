@@ -22,10 +22,22 @@ pub(crate) struct ClusterAlloc {
     /// By task name, as are the next two.
     pub(crate) devices: BTreeMap<String, DeviceIds>,
     pub(crate) cores: BTreeMap<String, Vec<u32>>,
-    /// The default workload identities.
-    pub(crate) tokens: BTreeMap<String, String>,
+    /// The default workload identities. They and the next are encrypted under the allocation's id.
+    pub(crate) sealed_tokens: BTreeMap<String, Vec<u8>>,
     /// Opens the data of the allocation that it replaces, on another node.
-    pub(crate) migrate_token: Option<String>,
+    pub(crate) sealed_migrate_token: Option<Vec<u8>>,
+}
+
+#[cfg(feature = "cluster")]
+impl ClusterAlloc {
+    /// A task's default workload identity.
+    pub(crate) fn token(&self, task: &str, key: &crate::variables::KeyFile) -> Option<String> {
+        key.open_token(&self.id, self.sealed_tokens.get(task)?).ok()
+    }
+
+    pub(super) fn migrate_token(&self, key: &crate::variables::KeyFile) -> Option<String> {
+        key.open_token(&self.id, self.sealed_migrate_token.as_ref()?).ok()
+    }
 }
 
 /// Without the tokens.

@@ -14,7 +14,9 @@ use crate::alloc::jwt;
 use crate::host::{HostError, Whereabouts};
 use crate::schema::ConfigError;
 use crate::store::{Record, StateStore, StoreError};
+use crate::sys::files::read_text;
 use crate::sys::thread::lock;
+use crate::variables::{VariableError, Variables};
 
 const KEY: &str = "self";
 
@@ -28,8 +30,45 @@ struct NodeRecord {
     is_known: bool,
 }
 
-impl Record for NodeRecord {
+/// A [`NodeRecord`] in msgpack, encrypted with the variables' key.
+#[derive(Serialize, Deserialize)]
+struct StoredNode {
+    sealed: Vec<u8>,
+}
+
+impl Record for StoredNode {
     const KIND: &'static str = "cluster_node";
+}
+
+impl NodeRecord {
+    fn load(store: &dyn StateStore, variables: &Variables) -> Result<Option<Self>, VariableError> {
+        let Some((_, stored)) = StoredNode::load_all(store)?.pop() else { return Ok(None) };
+        let bytes = variables.key().open(StoredNode::KIND, &stored.sealed)?;
+        variables.key().pin(&stored.sealed);
+        rmp_serde::from_slice(&bytes).map_err(|_| VariableError::Damaged)
+    }
+
+    fn save(&self, store: &dyn StateStore, variables: &Variables) -> Result<(), VariableError> {
+        let bytes = rmp_serde::to_vec_named(self).map_err(|it| StoreError::Other(it.into()))?;
+        let stored = StoredNode { sealed: variables.seal(StoredNode::KIND, bytes)? };
+        variables.key().pin(&stored.sealed);
+        Ok(stored.save(store, KEY)?)
+    }
+}
+
+/// Without its secret, the servers would not take the node for the one that has its allocations.
+fn unusable_secret(error: VariableError) -> HostError {
+    let why = match error {
+        VariableError::Store(cause) => return cause.into(),
+        VariableError::WrongKey { path, problem } => format!(
+            "its key file {path:?} {problem}: restore it. If the key is lost, remove the data \
+             directory's state, which stops the tasks and makes a new node"
+        ),
+        other => other.to_string(),
+    };
+    HostError::Setting(ConfigError::new(format!(
+        "the node's secret is stored encrypted, and {why}"
+    )))
 }
 
 pub(super) struct Credentials {
@@ -39,6 +78,7 @@ pub(super) struct Credentials {
     pub(super) was_registered: bool,
     record: Mutex<NodeRecord>,
     store: Arc<dyn StateStore>,
+    variables: Variables,
     intro_token: Option<String>,
     intro_token_file: Option<PathBuf>,
 }
@@ -48,7 +88,7 @@ impl Credentials {
     pub(super) fn load(place: &Whereabouts<'_>, settings: &Cluster) -> Result<Self, HostError> {
         let nomads_dir =
             settings.file.state_dir.clone().or_else(|| Some(place.data_dir?.join("client")));
-        let stored = NodeRecord::load_all(&*place.store)?.pop().map(|(_, record)| record);
+        let stored = NodeRecord::load(&*place.store, place.variables).map_err(unusable_secret)?;
         let was_registered = stored.as_ref().is_some_and(|record| record.is_known);
         let record = match stored {
             Some(record) => record,
@@ -60,7 +100,7 @@ impl Credentials {
                     let id = machines.unwrap_or_else(|| place.host_id.to_owned());
                     NodeRecord { id, secret: crate::sys::uuid(), ..NodeRecord::default() }
                 });
-                record.save(&*place.store, KEY)?;
+                record.save(&*place.store, place.variables).map_err(unusable_secret)?;
                 record
             }
         };
@@ -70,6 +110,7 @@ impl Credentials {
             was_registered,
             record: Mutex::new(record),
             store: place.store.clone(),
+            variables: place.variables.clone(),
             intro_token: settings.intro_token.clone(),
             intro_token_file: nomads_dir.map(|dir| dir.join("intro_token.jwt")),
         })
@@ -91,7 +132,7 @@ impl Credentials {
     /// The tokens to register with, best first. Servers that do not know the node refuse its secret.
     pub(super) fn registration_tokens(&self) -> Vec<String> {
         // The file is read each time, so that a token can be put there while the node is refused.
-        let from_file = || fs::read_to_string(self.intro_token_file.as_ref()?).ok();
+        let from_file = || read_text(self.intro_token_file.as_ref()?).ok();
         let intro = self.intro_token.clone().or_else(from_file).unwrap_or_default();
         let (own, intro) = ([self.token(), self.secret.clone()], intro.trim().to_owned());
         let mut tokens = match lock(&self.record).is_known {
@@ -124,7 +165,8 @@ impl Credentials {
         let mut record = lock(&self.record);
         let changed = change(&mut record).then(|| record.clone());
         drop(record);
-        if let Some(Err(error)) = changed.as_ref().map(|it| it.save(&*self.store, KEY)) {
+        if let Some(Err(error)) = changed.as_ref().map(|it| it.save(&*self.store, &self.variables))
+        {
             log::warn!("the node's identity is not stored: {error}");
         }
         changed.is_some()
@@ -133,7 +175,7 @@ impl Credentials {
 
 /// The id and secret in the state directory of Nomad's client, once that has let go of the machine.
 fn inherit(dir: &Path, alloc_dir: Option<&Path>) -> Result<Option<NodeRecord>, HostError> {
-    let read = |name| match fs::read_to_string(dir.join(name)) {
+    let read = |name| match read_text(&dir.join(name)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(StoreError::io(dir.join(name), cause)),
         Ok(text) => Ok(Some(text.trim().to_lowercase())),

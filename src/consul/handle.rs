@@ -19,6 +19,7 @@ use crate::services::Observation;
 use crate::store::StateStore;
 use crate::sys::thread::{Thread, lock};
 use crate::template::ConsulResource;
+use crate::variables::KeyFile;
 use crate::watch::{SharedQueries, Subscriber};
 
 const DEFAULT_AUTH_METHOD: &str = "nomad-workloads";
@@ -41,10 +42,11 @@ impl Consul {
     pub(crate) fn start(
         settings: &ConsulSettings,
         store: Arc<dyn StateStore>,
+        key: Arc<KeyFile>,
         on_attributes: Option<OnAttributes>,
     ) -> Result<Self, String> {
         let client = Arc::new(Client::new(settings)?);
-        let tokens = Arc::new(Tokens::load(store.clone()).map_err(|it| it.to_string())?);
+        let tokens = Arc::new(Tokens::load(store.clone(), key).map_err(|it| it.to_string())?);
         let is_enterprise = Arc::new(AtomicBool::new(false));
         let flag = is_enterprise.clone();
         let on_attributes = on_attributes.map(|on_attributes| -> OnAttributes {
@@ -108,7 +110,7 @@ impl Consul {
         }
     }
 
-    /// The token of the task with that id, from a login unless it has one.
+    /// The token of the task with that id, from a login unless it has one that will last.
     pub(crate) fn log_in(
         &self,
         task_id: &str,
@@ -117,6 +119,11 @@ impl Consul {
     ) -> Result<Option<String>, String> {
         let method = self.settings.task_auth_method.as_deref().unwrap_or(DEFAULT_AUTH_METHOD);
         self.tokens.log_in(&self.client, task_id, method, login, cancel)
+    }
+
+    /// The time until the task is to log in again, if it has a token that expires.
+    pub(crate) fn time_to_next_login(&self, task_id: &str) -> Option<Duration> {
+        self.tokens.time_to_replacement(task_id)
     }
 
     pub(crate) fn log_out(&self, task_id: &str) {

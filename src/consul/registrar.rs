@@ -252,6 +252,7 @@ impl Registrar {
         self.waiting.clear();
         if self.next_survey <= Instant::now() {
             self.survey()?;
+            self.replace_tokens();
         }
         let is_due = |(_, it): &(&String, &Wanted)| !it.is_in_consul && it.retry.is_due();
         for id in Vec::from_iter(self.wanted.iter().filter(is_due).map(|(id, _)| id.clone())) {
@@ -309,6 +310,26 @@ impl Registrar {
             }
         }
         Ok(())
+    }
+
+    /// Consul's agent keeps a service in the catalog with the token of its registration, so a service
+    /// is registered again before that expires. The shortest life of a token is a minute.
+    fn replace_tokens(&mut self) {
+        let Self { client, tokens, auth_method, cancel, .. } = self;
+        let began = Instant::now();
+        let is_due = |id: &str| tokens.time_to_replacement(id).is_some_and(|left| left.is_zero());
+        for (id, wanted) in &mut self.wanted {
+            let Some(login) = wanted.registration.login.as_ref().filter(|_| is_due(id)) else {
+                continue;
+            };
+            // If it has expired and the login fails, the registration tries again, and says why.
+            let old = tokens.get(id);
+            wanted.is_in_consul &= tokens.log_in(client, id, auth_method, login, cancel) == Ok(old);
+            // In an outage, each login holds up this thread until its timeout.
+            if began.elapsed() > SURVEY_INTERVAL / 5 {
+                break;
+            }
+        }
     }
 
     fn register(&mut self, id: &str) -> Result<(), Failure> {

@@ -9,6 +9,7 @@ use crate::alloc::ClusterLink;
 use crate::model::ClientSettings;
 use crate::store::StateStore;
 use crate::task::Jobs;
+use crate::variables::Variables;
 
 /// The cluster that a builder is to join.
 pub(crate) trait Join: Any + Send + Sync {
@@ -20,6 +21,7 @@ pub(crate) trait Join: Any + Send + Sync {
 pub(crate) struct Whereabouts<'a> {
     pub(crate) settings: &'a ClientSettings,
     pub(crate) store: Arc<dyn StateStore>,
+    pub(crate) variables: &'a Variables,
     pub(crate) host_id: &'a str,
     pub(crate) data_dir: Option<&'a Path>,
     pub(crate) alloc_dir: Option<&'a Path>,

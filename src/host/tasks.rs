@@ -91,6 +91,7 @@ impl Host {
             let membership = cluster.prepare(&Whereabouts {
                 settings: &builder.client,
                 store: self.loader.store.clone(),
+                variables: &variables,
                 host_id: self.loader.context.host_id().unwrap_or_default(),
                 data_dir: self.loader.context.data_dir(),
                 alloc_dir: alloc_dir.as_deref(),
@@ -111,6 +112,8 @@ impl Host {
             #[cfg(feature = "jobs")]
             vault: self.start_vault(builder, &variables)?,
             #[cfg(feature = "jobs")]
+            consul: self.start_consul(builder, &variables)?,
+            #[cfg(feature = "jobs")]
             backend: Arc::new(LocalBackend {
                 #[cfg(feature = "csi")]
                 csi,
@@ -120,8 +123,6 @@ impl Host {
             }),
             #[cfg(feature = "cluster")]
             cluster: self.membership().map(|membership| membership.link()),
-            #[cfg(feature = "jobs")]
-            consul: self.start_consul(builder)?,
             store: self.loader.store.clone(),
             durable: self.loader.durable,
             context: self.loader.context.clone(),
@@ -149,7 +150,11 @@ impl Host {
     }
 
     #[cfg(feature = "jobs")]
-    fn start_consul(&self, builder: &HostBuilder) -> Result<Option<Arc<Consul>>, HostError> {
+    fn start_consul(
+        &self,
+        builder: &HostBuilder,
+        variables: &Variables,
+    ) -> Result<Option<Arc<Consul>>, HostError> {
         let Some(settings) = &builder.client.consul else { return Ok(None) };
         let inbox = self.batcher.inbox.clone();
         let publish = move |attributes: &std::collections::BTreeMap<_, _>| {
@@ -158,7 +163,11 @@ impl Host {
         };
         let on_attributes =
             builder.client.runs_fingerprinter("consul").then(|| Box::new(publish) as _);
-        let started = Consul::start(settings, self.loader.store.clone(), on_attributes);
+        if let Err(error) = variables.load_key() {
+            log::warn!("environments that hold Consul's values are stored unencrypted: {error}");
+        }
+        let store = self.loader.store.clone();
+        let started = Consul::start(settings, store, variables.key(), on_attributes);
         let consul = started
             .map_err(|why| HostError::Setting(ConfigError::new(format!("consul: {why}"))))?;
         Ok(Some(self.tasks.consul.get_or_init(|| Arc::new(consul)).clone()))

@@ -1,4 +1,4 @@
-//! The key that encrypts variables, and the handles of the tasks that were given their values.
+//! The key that encrypts variables, tokens, and the handles of the tasks that were given either.
 //!
 //! Sealed bytes are the key's id, a nonce, and the text under AES-256-GCM. A key file that exists is
 //! never written to.
@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -59,17 +59,19 @@ pub(crate) struct KeyFile {
     path: Option<PathBuf>,
     /// The last key that has sealed or opened something.
     in_use: Mutex<Option<Arc<Key>>>,
+    /// Sealed bytes that every later host must be able to open.
+    pinned: OnceLock<Vec<u8>>,
 }
 
 impl KeyFile {
     /// With no path, nothing can be sealed.
     pub(crate) fn at(path: Option<PathBuf>) -> Self {
-        Self { path, in_use: Mutex::default() }
+        Self { path, in_use: Mutex::default(), pinned: OnceLock::new() }
     }
 
     /// A key with no file, for a host whose state ends with it.
     pub(crate) fn in_memory() -> Self {
-        Self { path: None, in_use: Mutex::new(Key::new(&random_bytes(KEY_BYTES))) }
+        Self { in_use: Mutex::new(Key::new(&random_bytes(KEY_BYTES))), ..Self::at(None) }
     }
 
     /// The key, if this host has used one. Otherwise no task can have got a variable's value from it.
@@ -79,6 +81,20 @@ impl KeyFile {
 
     pub(crate) fn open(&self, name: &str, sealed: &[u8]) -> Result<Vec<u8>, VariableError> {
         self.key_of(sealed)?.open(name, sealed).ok_or(VariableError::Damaged)
+    }
+
+    /// Encrypts a token with the key in use. A cluster's node has one from its start.
+    pub(crate) fn seal_token(&self, name: &str, token: &str) -> Result<Vec<u8>, VariableError> {
+        self.in_use().ok_or(VariableError::NoKeyFile)?.seal(name, token.into())
+    }
+
+    pub(crate) fn open_token(&self, name: &str, sealed: &[u8]) -> Result<String, VariableError> {
+        String::from_utf8(self.open(name, sealed)?).map_err(|_| VariableError::Damaged)
+    }
+
+    /// Keeps this host from taking or making another key than that of `sealed`.
+    pub(crate) fn pin(&self, sealed: &[u8]) {
+        self.pinned.get_or_init(|| sealed.into());
     }
 
     pub(super) fn key_of(&self, sealed: &[u8]) -> Result<Arc<Key>, VariableError> {
@@ -92,7 +108,7 @@ impl KeyFile {
     /// While a variable such as `stored` exists, no other key is taken or made.
     pub(super) fn key_to_write(&self, stored: Option<&[u8]>) -> Result<Arc<Key>, VariableError> {
         match self.path {
-            Some(_) => self.load(stored),
+            Some(_) => self.load(stored.or(self.pinned.get().map(Vec::as_slice))),
             None => self.in_use().ok_or(VariableError::NoKeyFile),
         }
     }

@@ -219,6 +219,12 @@ impl Variables {
         self.key_to_write()?.seal(name, text)
     }
 
+    /// Loads the key, or makes it, before a secret arrives that is to be stored with it.
+    pub(crate) fn load_key(&self) -> Result<(), VariableError> {
+        let _writer = lock(&self.table.writer);
+        self.key_to_write().map(drop)
+    }
+
     pub(crate) fn key(&self) -> Arc<KeyFile> {
         self.table.key.clone()
     }

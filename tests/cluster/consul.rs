@@ -47,10 +47,11 @@ const JOB: &str = r#"job "shop" {
   }
 }"#;
 
-fn token(consul: &Consul<'_>, name: &str, rules: &str) -> String {
+/// The secret and the accessor of a new token.
+fn token(consul: &Consul<'_>, name: &str, rules: &str) -> [String; 2] {
     consul.put("/v1/acl/policy", &json!({ "Name": name, "Rules": rules }).to_string());
     let made = consul.put("/v1/acl/token", &json!({ "Policies": [{ "Name": name }] }).to_string());
-    made["SecretID"].as_str().unwrap().into()
+    ["SecretID", "AccessorID"].map(|field| made[field].as_str().unwrap().into())
 }
 
 #[test]
@@ -64,12 +65,19 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
     consul.put("/v1/kv/shop/colour", "blue");
     let node_rules = "agent_prefix \"\" { policy = \"read\" } node_prefix \"\" { policy = \"read\" } \
                       service_prefix \"\" { policy = \"write\" }";
-    let of_node = token(&consul, "node", node_rules);
-    let of_service = token(&consul, "service", "service \"web-0\" { policy = \"write\" }");
-    let of_task = token(&consul, "task", "key_prefix \"shop/\" { policy = \"read\" }");
+    let [of_node, _] = token(&consul, "node", node_rules);
+    let service_rules = "service \"web-0\" { policy = \"write\" }";
+    let task_rules = "key_prefix \"shop/\" { policy = \"read\" }";
+    let [of_service, _] = token(&consul, "service", service_rules);
+    let [of_task, _] = token(&consul, "task", task_rules);
+    // Each workload's first login gives a token that is said to expire.
+    let [first_of_service, _] = token(&consul, "first-service", service_rules);
+    let [first_of_task, accessor] = token(&consul, "first-task", task_rules);
+    let tokens = [[first_of_service, of_service.clone()], [first_of_task.clone(), of_task.clone()]];
+    let all_tokens = tokens.concat();
 
     let logins = Arc::<Mutex<Vec<Value>>>::default();
-    let (seen, tokens) = (logins.clone(), [of_service.clone(), of_task.clone()]);
+    let seen = logins.clone();
     let proxy = Proxy::new(&consul, move |request| {
         if request.starts_with("POST /v1/acl/logout ") {
             return Some(json!(true));
@@ -79,11 +87,20 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
         let claims =
             BASE64_URL_SAFE_NO_PAD.decode(body["BearerToken"].as_str()?.split('.').nth(1)?);
         let claims: Value = serde_json::from_slice(&claims.ok()?).ok()?;
-        let secret = &tokens[usize::from(claims["nomad_service"].is_null())];
+        let [first, second] = &tokens[usize::from(claims["nomad_service"].is_null())];
         let login =
             [&body["AuthMethod"], &claims["aud"], &claims["nomad_service"], &claims["nomad_task"]];
-        seen.lock().unwrap().push(json!(login));
-        Some(json!({ "AccessorID": "a", "SecretID": secret }))
+        let (mut seen, login) = (seen.lock().unwrap(), json!(login));
+        let answer = match seen.contains(&login) {
+            true => json!({ "SecretID": second }),
+            false => json!({
+                "SecretID": first,
+                "CreateTime": "2020-01-01T01:00:00.5+01:00",
+                "ExpirationTime": "2020-01-01T00:00:04Z",
+            }),
+        };
+        seen.push(login);
+        Some(answer)
     });
     let hcl = format!(
         "consul {{\n address = \"127.0.0.1:{}\"\n token = {of_node:?}\n client_auto_join = true\n auto_advertise = true\n \
@@ -104,13 +121,33 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
     });
     let holds = |name: &str, text: &str| {
         let path = node.data_dir().join(format!("alloc/{alloc}/work/local/{name}"));
+        // `secrets/` is a mount of the agents' namespace.
+        let path = format!("/proc/{}/root{}", cluster.server_pid(0), path.display());
         cluster
             .wait_for(text, || fs::read_to_string(&path).ok().filter(|found| found.trim() == text));
     };
     holds("colour", "blue");
-    holds("token", &format!("{of_task} {of_task}"));
-    let registration = proxy.requests("/v1/agent/service/register").pop().unwrap();
-    assert!(registration.contains("web-0") && registration.contains(&of_service), "{registration}");
+    holds("token", &format!("{first_of_task} {first_of_task}"));
+    holds("../secrets/consul_token", &of_task);
+    consul.put(&format!("/v1/acl/token/{accessor}"), r#"{"Policies": []}"#);
+    consul.put("/v1/kv/shop/colour", "red");
+    holds("colour", "red");
+    cluster.wait_for("a registration with the second token", || {
+        let last = proxy.requests("/v1/agent/service/register").pop();
+        last.filter(|it| it.contains("web-0") && it.contains(&of_service))
+    });
+
+    // The state shows no token of Consul's and no JWT, and is of no use without its key.
+    node.kill();
+    let state = node.data_dir().join("state");
+    let stored = ["state.db", "state.db-wal"].map(|name| fs::read(state.join(name)).unwrap());
+    let stored = String::from_utf8_lossy(&stored.concat()).into_owned();
+    assert!(stored.contains("consul_token") && !stored.contains("eyJhbGci"));
+    assert!(all_tokens.iter().all(|token| !stored.contains(token)));
+    fs::rename(state.join("variables.key"), node.path("key")).unwrap();
+    node.launch();
+    cluster.wait_for("the refusal", || node.log().contains("is missing: restore it").then_some(()));
+    fs::rename(node.path("key"), state.join("variables.key")).unwrap();
 
     // The next agent goes on with the same tokens.
     node.launch();
@@ -118,9 +155,9 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
     holds("colour", "green");
     cluster.send("DELETE", "/v1/job/shop", &Value::Null);
     let logouts = cluster.wait_for("the logouts", || {
-        Some(proxy.requests("/v1/acl/logout")).filter(|it| it.len() >= 2)
+        Some(proxy.requests("/v1/acl/logout")).filter(|it| it.len() >= 4)
     });
-    assert!([&of_service, &of_task].iter().all(|token| logouts.concat().contains(*token)));
+    assert!(all_tokens.iter().all(|token| logouts.concat().contains(token)));
     assert!(consul.services().iter().all(|service| service["Service"] != "web-0"));
     let mut logins = logins.lock().unwrap().clone();
     logins.sort_by_key(Value::to_string);
@@ -128,6 +165,6 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
         json!(["nomad-workloads", "consul.io", "web-0", null]),
         json!(["tasks", "consul.io", null, "work"]),
     ];
-    assert_eq!(logins, expected);
-    assert!([of_node, of_service, of_task].iter().all(|token| !node.log().contains(token)));
+    assert_eq!(logins, expected.map(|login| [login.clone(), login]).concat());
+    assert!(all_tokens.iter().chain([&of_node]).all(|token| !node.log().contains(token)));
 }

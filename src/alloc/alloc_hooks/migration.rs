@@ -34,14 +34,15 @@ impl AllocHook for Migration {
     }
 
     fn is_needed(&self, _: &Shared, alloc: &AllocRecord) -> bool {
-        sticky::migrate_token(alloc).is_some()
+        // The servers give one if the earlier allocation ran on another node, and its data is to move.
+        alloc.spec.cluster.as_ref().is_some_and(|it| it.sealed_migrate_token.is_some())
     }
 
     fn set_up(&mut self, step: &Step<'_>) -> Result<AllocOutput, PluginError> {
         let record = step.alloc.record();
-        let Some((previous, token)) =
-            sticky::source_of(&record).zip(sticky::migrate_token(&record))
-        else {
+        let given = record.spec.cluster.as_ref();
+        let token = given.and_then(|it| it.migrate_token(&step.shared.host.key));
+        let Some((previous, token)) = sticky::source_of(&record).zip(token.as_deref()) else {
             return Ok(AllocOutput::default());
         };
         let root = task_dir::alloc_root(&record.dir)?;

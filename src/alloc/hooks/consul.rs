@@ -1,77 +1,151 @@
-//! Logs a cluster's task in to Consul with its workload identity, and out when it has finished.
+//! Logs a cluster's task in to Consul with its workload identity, again before its token expires, and
+//! out when it has finished.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{HookOutput, Start, TaskHook, check_cancel};
+use super::templates::change;
+use super::{Background, HookOutput, Start, TaskHook, check_cancel};
 use crate::alloc::backend::{ReadError, Workload};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::task_runner::handle;
 use crate::alloc::task_runner::interpolate::Map;
-use crate::consul::Login;
-use crate::plugin::PluginError;
-use crate::sys::beneath::Access;
+use crate::consul::{Consul, Login};
+use crate::job::{ChangeMode, Identity, Task};
+use crate::plugin::{Cancel, PluginError};
+use crate::sys::beneath::{Access, Beneath};
+use crate::sys::isolation::Doing;
 use crate::watch::retry_pause;
 
 /// The name that Nomad's servers give the identity.
 const IDENTITY: &str = "consul_default";
 const VARIABLES: [&str; 2] = ["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"];
+/// The least time between two logins of a running task.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+/// A wait ends by then, since the clock may have been set meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_mins(5);
 
 pub(super) struct ConsulToken;
 
+/// The identity by which the task logs in.
+pub(in crate::alloc) fn identity(task: &Task) -> Option<&Identity> {
+    task.identities.iter().find(|identity| identity.name == IDENTITY)
+}
+
 /// The variables that this hook has given to a run which an earlier host started.
 pub(super) fn recovered_environment(scope: &TaskScope) -> Map {
-    let has_identity = scope.snapshot().spec().identities.iter().any(|it| it.name == IDENTITY);
+    let has_identity = identity(scope.snapshot().spec()).is_some();
     let mut stored = handle::unpack(scope).0.config.env;
     stored.retain(|name, _| has_identity && VARIABLES.contains(&name.as_str()));
     stored
 }
 
-impl TaskHook for ConsulToken {
-    fn set_up(&mut self, start: &Start<'_>) -> Result<HookOutput, PluginError> {
-        let (scope, task, mut output) =
-            (start.scope, start.scope.snapshot(), HookOutput::default());
-        let has_identity = task.spec().identities.iter().any(|identity| identity.name == IDENTITY);
-        let Some(consul) = scope.shared.host.consul.as_ref().filter(|_| has_identity) else {
-            return Ok(output);
-        };
-        let (backend, alloc, name) = (
-            scope.shared.backend(&task.alloc).clone(),
-            task.alloc.clone(),
-            task.spec().name.clone(),
-        );
-        let login: Login =
-            Arc::new(move || match backend.identity(&alloc, Workload::Task(&name), IDENTITY) {
-                Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
-                Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
-            });
-        let (mut failures, mut said) = (0_u32, String::new());
-        let token = loop {
-            let attempt = consul.log_in(&task.assigned().task_id, &login, start.cancel);
-            check_cancel(start.cancel)?;
-            match attempt {
-                Ok(Some(token)) => break token,
-                Ok(None) => return Ok(output),
-                Err(why) if why == said => {}
-                Err(why) => {
-                    scope.add_message(&format!("it waits for a Consul token, since {why}"));
-                    said = why;
-                }
+/// The task's token. It waits out an outage, and says why it waits.
+fn log_in(
+    scope: &TaskScope,
+    consul: &Consul,
+    cancel: &Cancel,
+) -> Result<Option<String>, PluginError> {
+    let task = scope.snapshot();
+    let (backend, alloc, name) =
+        (scope.shared.backend(&task.alloc).clone(), task.alloc.clone(), task.spec().name.clone());
+    let login: Login =
+        Arc::new(move || match backend.identity(&alloc, Workload::Task(&name), IDENTITY) {
+            Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
+            Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
+        });
+    let (mut failures, mut said) = (0_u32, String::new());
+    loop {
+        let attempt = consul.log_in(&task.assigned().task_id, &login, cancel);
+        check_cancel(cancel)?;
+        match attempt {
+            Ok(token) => return Ok(token),
+            Err(why) if why == said => {}
+            Err(why) => {
+                scope.add_message(&format!("it waits for a Consul token, since {why}"));
+                said = why;
             }
-            failures = failures.saturating_add(1);
-            start.cancel.wait(retry_pause(failures));
-        };
-        scope.view().redaction.hide("the Consul token".into(), [&token].into_iter());
-        // The directory keeps other users out, and a container's user is not known.
-        let file = start.env()?.paths.destination(Path::new("secrets/consul_token"));
-        let file = file.ok_or_else(|| PluginError::other("the task has no secrets directory"))?;
-        file.open_root()?.write(&file.inside, token.as_bytes(), Access::mode(0o644))?;
-        for name in VARIABLES {
-            output.variables.defaults.insert(name.into(), token.clone());
+        }
+        failures = failures.saturating_add(1);
+        cancel.wait(retry_pause(failures));
+    }
+}
+
+/// The directory keeps other users out, and a container's user is not known.
+fn deliver(scope: &TaskScope, token: &String) -> io::Result<()> {
+    scope.view().redaction.hide("the Consul token".into(), [token].into_iter());
+    let dir = Beneath::open(&scope.snapshot().dir()).and_then(|dir| dir.child("secrets"));
+    dir.and_then(|dir| dir.write("consul_token".as_ref(), token.as_bytes(), Access::mode(0o644)))
+        .doing("write secrets/consul_token")
+        .map(drop)
+}
+
+/// Gives the running task each new token, until it is to restart or has ended.
+fn follow(
+    scope: &TaskScope,
+    consul: &Consul,
+    mode: &ChangeMode,
+    cancel: &Cancel,
+) -> Result<(), PluginError> {
+    let task_id = scope.snapshot().assigned().task_id.clone();
+    let mut given = consul.token_of(&task_id, false);
+    // An earlier host may have ended between a login and its delivery.
+    let mut is_delivered = false;
+    let mut failures = 0_u32;
+    while let Some(token) = log_in(scope, consul, cancel)? {
+        let is_new = given.as_ref() != Some(&token);
+        if is_new || !is_delivered {
+            let written = deliver(scope, &token);
+            is_delivered = written.is_ok();
+            if let Some(error) = written.err().filter(|_| failures == 0) {
+                scope.alloc.add_warning(scope.index, &error.to_string());
+            }
+        }
+        if is_new && is_delivered {
+            given = Some(token);
+            if !change::announce(scope, mode, "it has a new Consul token", cancel)? {
+                break;
+            }
+        }
+        let left = consul.time_to_next_login(&task_id).unwrap_or(LONGEST_WAIT);
+        failures = if left.is_zero() || !is_delivered { failures.saturating_add(1) } else { 0 };
+        let pause = if failures > 0 { retry_pause(failures) } else { left };
+        if cancel.wait(pause.clamp(SHORTEST_WAIT, LONGEST_WAIT)) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl TaskHook for ConsulToken {
+    fn set_up(
+        &mut self,
+        Start { scope, cancel, .. }: &Start<'_>,
+    ) -> Result<HookOutput, PluginError> {
+        let mut output = HookOutput::default();
+        if let Some(consul) = &scope.shared.host.consul
+            && identity(scope.snapshot().spec()).is_some()
+            && let Some(token) = log_in(scope, consul, cancel)?
+        {
+            deliver(scope, &token)?;
+            output.variables.defaults.extend(VARIABLES.map(|name| (name.into(), token.clone())));
         }
         Ok(output)
+    }
+
+    fn while_running(&mut self, scope: &TaskScope) -> io::Result<Option<Background>> {
+        let (task, scope) = (scope.snapshot(), scope.clone());
+        let expires = |it: &Arc<Consul>| it.time_to_next_login(&task.assigned().task_id).is_some();
+        let consul = scope.shared.host.consul.clone().filter(expires);
+        let Some((consul, identity)) = consul.zip(identity(task.spec())) else { return Ok(None) };
+        let mode = identity.change_mode.clone();
+        let work = move |cancel: &Cancel| match follow(&scope, &consul, &mode, cancel) {
+            Err(error) if !cancel.is_cancelled() => change::fail_task(&scope, error.message()),
+            _ => {}
+        };
+        Background::spawn(&format!("consul-{}", task.spec().name), work).map(Some)
     }
 
     fn tear_down(&mut self, scope: &TaskScope) -> io::Result<()> {

@@ -9,13 +9,11 @@ use super::paths::{TaskPath, TaskPaths};
 use super::templates::change;
 use super::{Background, HookOutput, Start, TaskHook, check_cancel, user};
 use crate::alloc::backend::{ReadError, SignedIdentity, Workload};
-use crate::alloc::record::Halt;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::snapshot::TaskSnapshot;
 use crate::alloc::task_runner::handle;
 use crate::alloc::task_runner::interpolate::Map;
-use crate::job::check::signal_name;
-use crate::job::{ChangeMode, Identity};
+use crate::job::Identity;
 use crate::model::FsIsolation;
 use crate::plugin::{Cancel, PluginError};
 use crate::sys::beneath::Access;
@@ -150,7 +148,8 @@ fn renew(
             }
             has_warned = false;
             pause = pause.min(time_to_renewal(known).unwrap_or_default());
-            if !apply_change_mode(scope, identity, cancel)? {
+            let why = format!("its identity {:?} has been renewed", identity.name);
+            if !change::announce(scope, &identity.change_mode, &why, cancel)? {
                 return Ok(());
             }
         }
@@ -162,25 +161,6 @@ fn renew(
 
 fn time_to_renewal(token: &SignedIdentity) -> Option<Duration> {
     token.renew_at?.duration_since(SystemTime::now()).ok()
-}
-
-/// Returns whether the run goes on.
-fn apply_change_mode(
-    scope: &TaskScope,
-    identity: &Identity,
-    cancel: &Cancel,
-) -> Result<bool, PluginError> {
-    let why = format!("its identity {:?} has been renewed", identity.name);
-    match &identity.change_mode {
-        ChangeMode::Restart => {
-            scope.view().inbox.change(|requests| requests.halt_because(Halt::Restart, why));
-            Ok(false)
-        }
-        ChangeMode::Signal(name) => {
-            change::signal(scope, &signal_name(name).map_err(PluginError::invalid)?, &why, cancel)
-        }
-        ChangeMode::Noop | ChangeMode::Script(_) => Ok(true),
-    }
 }
 
 /// The variables that this hook has given to a run which an earlier host started.

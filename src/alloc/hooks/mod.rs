@@ -10,7 +10,7 @@ mod background;
 pub(super) mod cgroup;
 mod chroot;
 #[cfg(feature = "jobs")]
-mod consul;
+pub(super) mod consul;
 pub(super) mod csi;
 mod devices;
 pub(super) mod dirs;

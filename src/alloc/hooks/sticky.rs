@@ -28,12 +28,6 @@ pub(in crate::alloc) fn source_of(record: &AllocRecord) -> Option<&String> {
     record.spec.previous.as_ref().filter(|_| disk.sticky || disk.migrate)
 }
 
-/// The servers give one if that allocation ran on another node, and its data is to migrate.
-#[cfg(feature = "cluster")]
-pub(in crate::alloc) fn migrate_token(record: &AllocRecord) -> Option<&str> {
-    record.spec.cluster.as_ref()?.migrate_token.as_deref()
-}
-
 /// The directories that hold the data, each as its parent's name and its own.
 pub(in crate::alloc) fn parts(record: &AllocRecord) -> impl Iterator<Item = (&str, &str)> {
     let tasks = record.spec.group.tasks.iter().map(|task| (&*task.name, "local"));

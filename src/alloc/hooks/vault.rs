@@ -11,13 +11,11 @@ use super::templates::change;
 use super::{Background, HookOutput, Start, TaskHook, check_cancel};
 use crate::alloc::backend::{ReadError, Workload};
 use crate::alloc::event::EventKind;
-use crate::alloc::record::Halt;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::interpolate::Map;
 use crate::alloc::{Shortage, TaskError};
-use crate::job::check::signal_name;
-use crate::job::{self, ChangeMode};
+use crate::job;
 use crate::plugin::{Cancel, PluginError};
 use crate::sys::beneath::{Access, Beneath};
 use crate::sys::isolation::Doing;
@@ -29,6 +27,7 @@ use crate::watch::Subscriber;
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 /// The pause before a new token is written again.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
+const NEW_TOKEN: &str = "it has a new Vault token";
 
 pub(super) struct VaultToken;
 
@@ -224,7 +223,9 @@ fn follow(
         let mut retry = crossbeam_channel::never();
         let problem = match session.token(&mut subscriber) {
             Ok(Some(token)) if session.given().is_none() => match deliver(scope, wanted, &token) {
-                Ok(()) if !announce(scope, &wanted.change_mode, cancel)? => return Ok(()),
+                Ok(()) if !change::announce(scope, &wanted.change_mode, NEW_TOKEN, cancel)? => {
+                    return Ok(());
+                }
                 Ok(()) => {
                     session.note_given(&token);
                     None
@@ -246,21 +247,6 @@ fn follow(
             recv(retry) -> _ => {}
             recv(cancel.channel()) -> _ => return Ok(()),
         }
-    }
-}
-
-/// Applies the change mode, and says whether the run goes on.
-fn announce(scope: &TaskScope, mode: &ChangeMode, cancel: &Cancel) -> Result<bool, PluginError> {
-    let why = "it has a new Vault token";
-    match mode {
-        ChangeMode::Restart => {
-            scope.view().inbox.change(|requests| requests.halt_because(Halt::Restart, why.into()));
-            Ok(false)
-        }
-        ChangeMode::Signal(name) => {
-            change::signal(scope, &signal_name(name).map_err(PluginError::invalid)?, why, cancel)
-        }
-        ChangeMode::Noop | ChangeMode::Script(_) => Ok(true),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A run's handle in the task's record.
 //!
-//! A handle has the run's environment and config. Where those may hold a variable's value, the record
+//! A handle has the run's environment and config. Where those may hold a secret or a token, the record
 //! has the handle encrypted with the variables' key, beside a copy without them.
 
 use crate::alloc::record::TaskRecord;
@@ -51,7 +51,8 @@ fn seal(scope: &TaskScope, handle: &StoredHandle) -> Option<Vec<u8>> {
     let has_values = !task.spec().secrets.is_empty()
         || task.spec().vault.is_some()
         || task.spec().templates.iter().any(|it| it.env)
-        || task.spec().identities.iter().any(|it| it.env);
+        || task.spec().identities.iter().any(|it| it.env)
+        || crate::alloc::hooks::consul::identity(task.spec()).is_some();
     let key = scope.shared.host.key.in_use().filter(|_| has_values)?;
     let sealed =
         rmp_serde::to_vec_named(handle).ok().and_then(|it| key.seal(&handle.config.id, it).ok());

@@ -14,6 +14,7 @@ use crate::alloc::{AllocSpec, ClusterAlloc, JobHeader, Origin};
 use crate::job::{Group, Job, Port};
 use crate::model::PortMapping;
 use crate::rpc::{Bytes, Message};
+use crate::variables::KeyFile;
 
 /// Servers take a payload of 16 KiB.
 const MOST_PAYLOAD_BYTES: usize = 1 << 20;
@@ -49,7 +50,7 @@ pub(super) fn task_names(alloc: &Fetched) -> Vec<String> {
 
 impl Converter {
     /// An error says what hostler lacks, or what the servers have left out.
-    pub(super) fn spec(&mut self, alloc: &Fetched) -> Result<AllocSpec, String> {
+    pub(super) fn spec(&mut self, alloc: &Fetched, key: &KeyFile) -> Result<AllocSpec, String> {
         let job = alloc.job.as_ref().ok_or("the servers have sent no job")?;
         let extras: JobExtras = job.decode().map_err(|error| error.to_string())?;
         let is_known = |(known, group, ..): &(Message, String, _, _)| {
@@ -69,6 +70,8 @@ impl Converter {
         let given = &alloc.allocated_resources.tasks;
         drop_unallowed_memory_max(&mut group, given);
         let per_task = || given.iter().map(|(name, resources)| (name.clone(), resources));
+        let seal = |token: &String| key.seal_token(&alloc.id, token).map_err(|it| it.to_string());
+        let tokens = alloc.signed_identities.iter().map(|(task, it)| Ok((task.clone(), seal(it)?)));
         let cluster = ClusterAlloc {
             id: alloc.id.clone(),
             create_index: alloc.create_index,
@@ -77,8 +80,8 @@ impl Converter {
             ports: ports(&group, &alloc.allocated_resources)?,
             devices: per_task().map(|(name, it)| (name, devices(it))).collect(),
             cores: per_task().map(|(name, it)| (name, it.cpu.reserved_cores.clone())).collect(),
-            tokens: alloc.signed_identities.clone(),
-            migrate_token: alloc.migrate_token.clone(),
+            sealed_tokens: tokens.collect::<Result<_, String>>()?,
+            sealed_migrate_token: alloc.migrate_token.as_ref().map(seal).transpose()?,
         };
         let index = alloc.name.rsplit_once('[').and_then(|it| it.1.strip_suffix(']')?.parse().ok());
         let origin = Origin::Cluster(alloc.alloc_modify_index);

@@ -128,7 +128,7 @@ impl Follower {
 
     fn add(&mut self, fetched: &Fetched) {
         let known = self.waiting.remove(&fetched.id);
-        let spec = match self.converter.spec(fetched) {
+        let spec = match self.converter.spec(fetched, &self.member.shared().host.key) {
             Ok(spec) => spec,
             Err(why) => return self.refuse(&fetched.id, convert::task_names(fetched), &why),
         };
@@ -149,7 +149,7 @@ impl Follower {
         let names = |spec: &AllocSpec| {
             BTreeSet::from_iter(spec.group.tasks.iter().map(|task| task.name.clone()))
         };
-        let spec = self.converter.spec(fetched).and_then(|spec| {
+        let spec = self.converter.spec(fetched, &self.member.shared().host.key).and_then(|spec| {
             let is_alike = names(&spec) == names(&record.spec)
                 && spec.job.id == record.spec.job.id
                 && spec.group.all_ports().count() == record.ports.len();

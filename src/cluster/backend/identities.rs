@@ -56,7 +56,7 @@ impl Identities {
         let is_named = |identity: &Identity| identity.name == name;
         let (is_service, workload, is_in_job) = match of {
             Workload::Task(task) if name == Identity::DEFAULT => {
-                return Ok(given.tokens.get(task).cloned().map(SignedIdentity::of));
+                return Ok(given.token(task, &member.shared().host.key).map(SignedIdentity::of));
             }
             Workload::Task(task) => {
                 let tasks = group.tasks.iter().filter(|it| it.name == task);

@@ -202,8 +202,12 @@ impl Query {
                 && spec.parent_job_id().unwrap_or(&spec.job.id.id) == job
                 && spec.group.name == *group
                 && !record.is_finished();
-            let token = spec.cluster.as_ref().filter(|_| is_copy)?.tokens.get(task)?;
-            Some((is_wanted, record.serial, token.clone()))
+            let token = spec
+                .cluster
+                .as_ref()
+                .filter(|_| is_copy)?
+                .token(task, &member.shared().host.key)?;
+            Some((is_wanted, record.serial, token))
         };
         member.cluster_allocs().iter().filter_map(token).max().map(|(.., token)| token)
     }

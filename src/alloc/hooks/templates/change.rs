@@ -49,6 +49,25 @@ pub(super) fn apply(
     Ok(true)
 }
 
+/// Tells the task of a new token by its change mode, and says whether the run goes on.
+pub(in crate::alloc::hooks) fn announce(
+    scope: &TaskScope,
+    mode: &ChangeMode,
+    why: &str,
+    cancel: &Cancel,
+) -> Result<bool, PluginError> {
+    match mode {
+        ChangeMode::Restart => {
+            scope.view().inbox.change(|requests| requests.halt_because(Halt::Restart, why.into()));
+            Ok(false)
+        }
+        ChangeMode::Signal(name) => {
+            signal(scope, &signal_name(name).map_err(PluginError::invalid)?, why, cancel)
+        }
+        ChangeMode::Noop | ChangeMode::Script(_) => Ok(true),
+    }
+}
+
 /// Has the task stopped, and counted as failed.
 pub(in crate::alloc::hooks) fn fail_task(scope: &TaskScope, why: &str) {
     scope.add_event(EventKind::HookFailed, why);
@@ -96,12 +115,7 @@ fn call<T>(
 }
 
 /// Returns whether the run goes on.
-pub(in crate::alloc::hooks) fn signal(
-    scope: &TaskScope,
-    name: &str,
-    why: &str,
-    cancel: &Cancel,
-) -> Result<bool, PluginError> {
+fn signal(scope: &TaskScope, name: &str, why: &str, cancel: &Cancel) -> Result<bool, PluginError> {
     match call(scope, cancel, |live| live.handle.signal(name)) {
         Some(Ok(())) => {
             scope.add_event(EventKind::Signaling, &format!("{why}, so it is sent {name}"));
