@@ -51,6 +51,21 @@ pub(crate) trait Backend: Send + Sync {
     }
 }
 
+impl dyn Backend {
+    /// The token of [`Backend::identity`], for a login to Consul, which treats every error alike.
+    pub(super) fn login_token(
+        &self,
+        alloc: &AllocRecord,
+        of: Workload<'_>,
+        name: &str,
+    ) -> Result<Option<String>, String> {
+        match self.identity(alloc, of, name) {
+            Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
+            Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
+        }
+    }
+}
+
 /// What has an identity, by its name.
 #[derive(Clone, Copy)]
 pub(crate) enum Workload<'a> {

@@ -5,9 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::templates::change;
-use super::{Background, HookOutput, Start, TaskHook, check_cancel};
-use crate::alloc::backend::{ReadError, Workload};
+use super::{Background, HookOutput, Start, TaskHook, change_mode, check_cancel};
+use crate::alloc::backend::Workload;
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::task_runner::handle;
@@ -52,10 +51,7 @@ fn log_in(
     let (backend, alloc, name) =
         (scope.shared.backend(&task.alloc).clone(), task.alloc.clone(), task.spec().name.clone());
     let login: Login =
-        Arc::new(move || match backend.identity(&alloc, Workload::Task(&name), IDENTITY) {
-            Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
-            Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
-        });
+        Arc::new(move || backend.login_token(&alloc, Workload::Task(&name), IDENTITY));
     let (mut failures, mut said) = (0_u32, String::new());
     loop {
         let attempt = consul.log_in(&task.assigned().task_id, &login, cancel);
@@ -105,7 +101,7 @@ fn follow(
         }
         if is_new && is_delivered {
             given = Some(token);
-            if !change::announce(scope, mode, "it has a new Consul token", cancel)? {
+            if !change_mode::apply(scope, mode, "it has a new Consul token", cancel)? {
                 break;
             }
         }
@@ -142,7 +138,7 @@ impl TaskHook for ConsulToken {
         let Some((consul, identity)) = consul.zip(identity(task.spec())) else { return Ok(None) };
         let mode = identity.change_mode.clone();
         let work = move |cancel: &Cancel| match follow(&scope, &consul, &mode, cancel) {
-            Err(error) if !cancel.is_cancelled() => change::fail_task(&scope, error.message()),
+            Err(error) if !cancel.is_cancelled() => change_mode::fail_task(&scope, error.message()),
             _ => {}
         };
         Background::spawn(&format!("consul-{}", task.spec().name), work).map(Some)

@@ -6,8 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::paths::{TaskPath, TaskPaths};
-use super::templates::change;
-use super::{Background, HookOutput, Start, TaskHook, check_cancel, user};
+use super::{Background, HookOutput, Start, TaskHook, change_mode, check_cancel, user};
 use crate::alloc::backend::{ReadError, SignedIdentity, Workload};
 use crate::alloc::scope::TaskScope;
 use crate::alloc::snapshot::TaskSnapshot;
@@ -71,7 +70,7 @@ impl TaskHook for Identities {
             return Ok(None);
         }
         let work = move |cancel: &Cancel| match renew(&scope, given, cancel) {
-            Err(error) if !cancel.is_cancelled() => change::fail_task(&scope, error.message()),
+            Err(error) if !cancel.is_cancelled() => change_mode::fail_task(&scope, error.message()),
             _ => {}
         };
         Background::spawn(&format!("identity-{}", task.spec().name), work).map(Some)
@@ -115,7 +114,7 @@ fn renew(
     mut given: BTreeMap<String, SignedIdentity>,
     cancel: &Cancel,
 ) -> Result<(), PluginError> {
-    let Some(live) = change::wait_for_run(scope, cancel) else { return Ok(()) };
+    let Some(live) = change_mode::wait_for_run(scope, cancel) else { return Ok(()) };
     let isolation = live.capabilities.fs_isolation;
     drop(live);
     let mut has_warned = false;
@@ -149,7 +148,7 @@ fn renew(
             has_warned = false;
             pause = pause.min(time_to_renewal(known).unwrap_or_default());
             let why = format!("its identity {:?} has been renewed", identity.name);
-            if !change::announce(scope, &identity.change_mode, &why, cancel)? {
+            if !change_mode::apply(scope, &identity.change_mode, &why, cancel)? {
                 return Ok(());
             }
         }

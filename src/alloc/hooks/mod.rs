@@ -8,6 +8,8 @@ mod address;
 mod artifacts;
 mod background;
 pub(super) mod cgroup;
+#[cfg(feature = "jobs")]
+mod change_mode;
 mod chroot;
 #[cfg(feature = "jobs")]
 pub(super) mod consul;
@@ -46,10 +48,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use background::Background;
+#[cfg(feature = "jobs")]
+pub(super) use change_mode::wait_for_run;
 pub(super) use csi::CsiRegistration;
 pub(super) use sticky::source_of as sticky_source_of;
-#[cfg(feature = "jobs")]
-pub(super) use templates::change::wait_for_run;
 
 use self::paths::TaskPath;
 use self::task_env::TaskEnv;

@@ -7,8 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::{after, select};
 use serde_json::Value as Json;
 
-use super::templates::change;
-use super::{Background, HookOutput, Start, TaskHook, check_cancel};
+use super::{Background, HookOutput, Start, TaskHook, change_mode, check_cancel};
 use crate::alloc::backend::{ReadError, Workload};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
@@ -59,7 +58,7 @@ impl TaskHook for VaultToken {
             }
         };
         let work = move |cancel: &Cancel| match follow(&scope, &wanted, &session, cancel) {
-            Err(error) if !cancel.is_cancelled() => change::fail_task(&scope, error.message()),
+            Err(error) if !cancel.is_cancelled() => change_mode::fail_task(&scope, error.message()),
             _ => {}
         };
         Background::spawn(&format!("vault-{}", task.spec().name), work).map(Some)
@@ -223,7 +222,7 @@ fn follow(
         let mut retry = crossbeam_channel::never();
         let problem = match session.token(&mut subscriber) {
             Ok(Some(token)) if session.given().is_none() => match deliver(scope, wanted, &token) {
-                Ok(()) if !change::announce(scope, &wanted.change_mode, NEW_TOKEN, cancel)? => {
+                Ok(()) if !change_mode::apply(scope, &wanted.change_mode, NEW_TOKEN, cancel)? => {
                     return Ok(());
                 }
                 Ok(()) => {

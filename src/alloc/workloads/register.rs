@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{at, select};
 
 use super::checks::Reporter;
-use crate::alloc::backend::{ReadError, Workload as IdentityOf};
+use crate::alloc::backend::Workload as IdentityOf;
 use crate::alloc::record::AllocRecord;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::service_state::{Owner, Service, ServiceState};
@@ -236,9 +236,6 @@ fn login(shared: &Shared, record: &Arc<AllocRecord>, service: &Resolved) -> Opti
         (shared.backend(record).clone(), record.clone(), service.written_name.clone());
     let filled = service.spec.name.clone();
     Some(Arc::new(move || {
-        match backend.identity(&record, IdentityOf::Service(&name, &filled), &identity) {
-            Ok(signed) => Ok(signed.map(|signed| signed.jwt)),
-            Err(ReadError::Refused(why) | ReadError::Unavailable(why)) => Err(why),
-        }
+        backend.login_token(&record, IdentityOf::Service(&name, &filled), &identity)
     }))
 }

@@ -3,7 +3,6 @@
 //! The task's thread renders before a start. The [`Renderer`] then goes to a thread that lasts for
 //! the run. What must outlast a run or a host is in the [ledger](ledger::Ledger).
 
-pub(super) mod change;
 mod env_file;
 mod files;
 mod ledger;

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::change;
 use super::ledger::Ledger;
 use super::renderer::{Rendered, Renderer};
 use crate::alloc::event::EventKind;
 use crate::alloc::hooks::task_env::TaskEnv;
-use crate::alloc::hooks::{consul, csi, secrets, vault};
+use crate::alloc::hooks::{change_mode, consul, csi, secrets, vault};
 use crate::alloc::scope::TaskScope;
 use crate::job::{ChangeMode, Template};
 use crate::model::ClientSettings;
@@ -47,13 +46,13 @@ pub(super) fn run(scope: &TaskScope, renderer: Option<Renderer>, cancel: &Cancel
     if let Err(error) = watcher.run(is_recovered)
         && !cancel.is_cancelled()
     {
-        change::fail_task(scope, error.message());
+        change_mode::fail_task(scope, error.message());
     }
 }
 
 /// Makes the renderer that the run's start had, once its driver has found the run again.
 fn recover(scope: &TaskScope, cancel: &Cancel) -> Option<Renderer> {
-    let isolation = change::wait_for_run(scope, cancel)?.capabilities.fs_isolation;
+    let isolation = change_mode::wait_for_run(scope, cancel)?.capabilities.fs_isolation;
     let attempt = || {
         let task = scope.snapshot();
         let mut variables = csi::output(&task, isolation).variables;
@@ -192,7 +191,11 @@ impl Watcher<'_> {
 
     /// Applies the change modes, and says whether the run goes on.
     fn announce(&mut self) -> Result<bool, PluginError> {
-        let goes_on = change::apply(self.scope, &Vec::from_iter(self.changed()), self.cancel)?;
+        let goes_on = change_mode::apply_for_templates(
+            self.scope,
+            &Vec::from_iter(self.changed()),
+            self.cancel,
+        )?;
         // After a restart, the next start clears them.
         if goes_on {
             self.renderer.ledger.unannounced.clear();

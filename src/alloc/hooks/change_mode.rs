@@ -1,4 +1,4 @@
-//! Tells a running task that its templates' files have changed.
+//! Tells a running task that a file or a token of its own has changed, as its `change_mode` says.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -22,41 +22,38 @@ const OUTAGE_PAUSE: Duration = Duration::from_millis(500);
 
 /// Applies the change modes of `changed`. A restart takes the place of all the others. Returns
 /// whether the run goes on, or why the task is to fail.
-pub(super) fn apply(
+pub(super) fn apply_for_templates(
     scope: &TaskScope,
     changed: &[&Template],
     cancel: &Cancel,
 ) -> Result<bool, PluginError> {
     let why = |template: &Template| format!("template {:?} has changed", template.destination);
     if let Some(template) = changed.iter().find(|it| it.change_mode == ChangeMode::Restart) {
-        scope.view().inbox.change(|requests| requests.halt_because(Halt::Restart, why(template)));
-        return Ok(false);
+        return apply(scope, &template.change_mode, &why(template), cancel);
     }
     let mut sent = BTreeSet::new();
     for template in changed {
-        let is_done = match &template.change_mode {
-            ChangeMode::Signal(name) => {
-                let name = signal_name(name).map_err(PluginError::invalid)?;
-                !sent.insert(name.clone()) || signal(scope, &name, &why(template), cancel)?
-            }
-            ChangeMode::Script(script) => run_script(scope, script, &why(template), cancel)?,
-            ChangeMode::Noop | ChangeMode::Restart => true,
-        };
-        if !is_done {
+        if let ChangeMode::Signal(name) = &template.change_mode
+            && !sent.insert(signal_name(name).map_err(PluginError::invalid)?)
+        {
+            continue;
+        }
+        if !apply(scope, &template.change_mode, &why(template), cancel)? {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-/// Tells the task of a new token by its change mode, and says whether the run goes on.
-pub(in crate::alloc::hooks) fn announce(
+/// Returns whether the run goes on, or why the task is to fail.
+pub(super) fn apply(
     scope: &TaskScope,
     mode: &ChangeMode,
     why: &str,
     cancel: &Cancel,
 ) -> Result<bool, PluginError> {
     match mode {
+        ChangeMode::Noop => Ok(true),
         ChangeMode::Restart => {
             scope.view().inbox.change(|requests| requests.halt_because(Halt::Restart, why.into()));
             Ok(false)
@@ -64,12 +61,12 @@ pub(in crate::alloc::hooks) fn announce(
         ChangeMode::Signal(name) => {
             signal(scope, &signal_name(name).map_err(PluginError::invalid)?, why, cancel)
         }
-        ChangeMode::Noop | ChangeMode::Script(_) => Ok(true),
+        ChangeMode::Script(script) => run_script(scope, script, why, cancel),
     }
 }
 
 /// Has the task stopped, and counted as failed.
-pub(in crate::alloc::hooks) fn fail_task(scope: &TaskScope, why: &str) {
+pub(super) fn fail_task(scope: &TaskScope, why: &str) {
     scope.add_event(EventKind::HookFailed, why);
     scope.view().inbox.change(|requests| requests.halt_because(Halt::Stop, why.into()));
 }
