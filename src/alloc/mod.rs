@@ -75,7 +75,7 @@ pub(crate) use record::{
     AllocRecord, AllocSpec, Halt, Health, JobHeader, Origin, Outcome, Rescheduled, Stage,
     StopRequest,
 };
-pub(crate) use resources::{Held, MOST_TASKS, check_change, reservable_cores};
+pub(crate) use resources::{Held, MAX_TASKS, check_change, reservable_cores};
 pub(crate) use shared::{HostParts, RegisterCsi, Shared};
 pub(crate) use single_run::SingleRun;
 pub(crate) use snapshot::TaskSnapshot;

@@ -25,14 +25,14 @@ pub(crate) fn validate(shared: &Shared, job: &Job) -> Result<(), TaskError> {
     let (budget, has_all_meta) = (Budget::default(), job.parameterized.is_none());
     let meta_bytes = |meta| rmp_serde::to_vec(meta).map_or(0, |stored| stored.len());
     for group in &job.groups {
-        let alloc = Arc::new(rehearsal(shared, &header, group));
+        let alloc = Arc::new(placeholder_alloc(shared, &header, group));
         for (index, task) in group.tasks.iter().enumerate() {
             let snapshot = TaskSnapshot { alloc: alloc.clone(), index, record: Arc::default() };
             let bytes = validate_task(shared, snapshot, has_all_meta)?
                 + meta_bytes(&job.meta)
                 + meta_bytes(&group.meta);
             // Placement refuses more copies than that.
-            let copies = (group.count as usize).clamp(1, resources::MOST_TASKS);
+            let copies = (group.count as usize).clamp(1, resources::MAX_TASKS);
             if budget.spend(bytes.saturating_mul(copies)).is_err() {
                 let message = format!("task {:?}: {}", task.name, Budget::exceeded());
                 let help = "each copy of a task counts: put large values in files";
@@ -65,7 +65,7 @@ fn validate_network(shared: &Shared, group: &Group) -> Result<(), TaskError> {
 }
 
 /// An allocation of `group`, with ports and cores that stand in for the real ones.
-fn rehearsal(shared: &Shared, job: &Arc<JobHeader>, group: &Group) -> AllocRecord {
+fn placeholder_alloc(shared: &Shared, job: &Arc<JobHeader>, group: &Group) -> AllocRecord {
     let spec = AllocSpec::new(job.clone(), Arc::new(group.clone()), 0, Origin::OneOff);
     let mut alloc = resources::unassigned(shared, spec, 0);
     alloc.ports.extend(group.all_ports().zip(20_000..).map(|(port, number)| PortMapping {

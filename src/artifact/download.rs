@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::checksum::{Checksum, ExpectedChecksum};
 use super::compression::Compression;
-use super::limited::Budget;
+use super::limited::ByteLimit;
 use super::source::Source;
 use crate::http::{Client, Headers, Url, WaitLimits};
 use crate::model::{ArtifactSettings, format_duration};
@@ -36,7 +36,7 @@ pub(super) struct Downloader<'a> {
     client: Client,
     settings: &'a ArtifactSettings,
     deadline: Option<Instant>,
-    size: Budget<'a>,
+    size: ByteLimit<'a>,
     cancel: &'a Cancel,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Downloader<'a> {
             client: Client::new(wait_limits, source.checks_certificates),
             settings,
             deadline,
-            size: Budget::new(most, exceeded, cancel),
+            size: ByteLimit::new(most, exceeded, cancel),
             cancel,
         }
     }
@@ -67,7 +67,7 @@ impl<'a> Downloader<'a> {
         let headers = if is_same_server { source.headers.clone() } else { source.headers.public() };
         let exceeded = format!("it has over {MAX_CHECKSUM_LIST} bytes");
         let (size, progress) =
-            (Budget::new(MAX_CHECKSUM_LIST, exceeded, self.cancel), Progress::default());
+            (ByteLimit::new(MAX_CHECKSUM_LIST, exceeded, self.cancel), Progress::default());
         let mut list = Vec::new();
         (self
             .get(url, &headers, &size, &progress)
@@ -89,7 +89,7 @@ impl<'a> Downloader<'a> {
         &'b self,
         url: &Url,
         headers: &Headers,
-        size: &'b Budget<'b>,
+        size: &'b ByteLimit<'b>,
         progress: &'b Progress,
     ) -> io::Result<Box<dyn Read + 'b>> {
         let response = self.client.get(url, headers).map_err(|error| self.explain(error))?;

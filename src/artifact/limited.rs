@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use crate::plugin::Cancel;
 
 /// How many bytes may still be read, and what the error says after that.
-pub(super) struct Budget<'a> {
+pub(super) struct ByteLimit<'a> {
     pub(super) left: Cell<u64>,
     exceeded: String,
     cancel: &'a Cancel,
@@ -16,7 +16,7 @@ pub(super) fn check_cancel(cancel: &Cancel) -> io::Result<()> {
     if cancel.is_cancelled() { Err(io::Error::other("it was cancelled")) } else { Ok(()) }
 }
 
-impl<'a> Budget<'a> {
+impl<'a> ByteLimit<'a> {
     pub(super) fn new(bytes: u64, exceeded: String, cancel: &'a Cancel) -> Self {
         Self { left: Cell::new(bytes), exceeded, cancel }
     }
@@ -33,7 +33,7 @@ impl<'a> Budget<'a> {
 }
 
 pub(super) struct Limited<'a, R> {
-    budget: &'a Budget<'a>,
+    budget: &'a ByteLimit<'a>,
     inner: R,
 }
 

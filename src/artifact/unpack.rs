@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use tar::EntryType;
 
 use super::compression::Compression::{self, Bzip2, Gzip, Xz, Zstd};
-use super::limited::{Budget, check_cancel};
+use super::limited::{ByteLimit, check_cancel};
 use crate::model::ArtifactSettings;
 use crate::plugin::Cancel;
 use crate::sys::beneath::{Access, Beneath};
@@ -68,12 +68,12 @@ impl Format {
 }
 
 /// The bytes that one archive may unpack to.
-pub(super) fn size_budget<'a>(settings: &ArtifactSettings, cancel: &'a Cancel) -> Budget<'a> {
+pub(super) fn size_budget<'a>(settings: &ArtifactSettings, cancel: &'a Cancel) -> ByteLimit<'a> {
     let most = settings.max_unpacked_size;
     let exceeded = format!(
         "it unpacks to over {most} bytes: raise decompression_size_limit in client {{ artifact }}"
     );
-    Budget::new(most, exceeded, cancel)
+    ByteLimit::new(most, exceeded, cancel)
 }
 
 enum Entry<'a> {
@@ -102,7 +102,7 @@ pub(super) struct Contents {
 pub(super) struct Unpacker<'a> {
     tree: &'a Beneath,
     max_entries: u64,
-    size: Budget<'a>,
+    size: ByteLimit<'a>,
     cancel: &'a Cancel,
     contents: Contents,
     /// Whether it unpacks another node's data, whose files keep their owners.
@@ -128,7 +128,7 @@ impl<'a> Unpacker<'a> {
 
     fn tar_stream(mut self, stream: Box<dyn Read>) -> io::Result<Contents> {
         let exceeded = format!("the archive has over {MAX_TAR_HEADER} bytes between two files");
-        let headers = Budget::new(MAX_TAR_HEADER, exceeded, self.cancel);
+        let headers = ByteLimit::new(MAX_TAR_HEADER, exceeded, self.cancel);
         let mut archive = tar::Archive::new(headers.limit(stream));
         for found in archive.entries()? {
             let mut found = found.doing("read it as a tar archive")?;
@@ -162,7 +162,7 @@ impl<'a> Unpacker<'a> {
 
     pub(super) fn zip(mut self, file: File) -> io::Result<Contents> {
         let exceeded = format!("its list of files takes over {MAX_ZIP_DIRECTORY} bytes");
-        let directory = Budget::new(MAX_ZIP_DIRECTORY, exceeded, self.cancel);
+        let directory = ByteLimit::new(MAX_ZIP_DIRECTORY, exceeded, self.cancel);
         let archive = zip::ZipArchive::new(directory.limit(BufReader::new(file)));
         let mut archive = archive.doing("read it as a zip archive")?;
         directory.left.set(u64::MAX);
@@ -269,7 +269,7 @@ pub(crate) fn unpack_snapshot(
     const MAX_ENTRIES: u64 = 10_000_000;
     let space = rustix::fs::fstatvfs(tree)?;
     let free = space.f_bavail.saturating_mul(space.f_frsize);
-    let size = Budget::new(free, format!("it is over the {free} bytes that are free"), cancel);
+    let size = ByteLimit::new(free, format!("it is over the {free} bytes that are free"), cancel);
     let (contents, owner) = Default::default();
     let unpacker = Unpacker {
         tree,

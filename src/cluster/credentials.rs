@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use crate::alloc::jwt;
-use crate::host::{HostError, Whereabouts};
+use crate::host::{HostError, HostIdentity};
 use crate::schema::ConfigError;
 use crate::store::{Record, StateStore, StoreError};
 use crate::sys::files::read_text;
@@ -85,7 +85,7 @@ pub(super) struct Credentials {
 
 impl Credentials {
     /// At the first start, it takes over the id of a Nomad client that had the data directory.
-    pub(super) fn load(place: &Whereabouts<'_>, settings: &Cluster) -> Result<Self, HostError> {
+    pub(super) fn load(place: &HostIdentity<'_>, settings: &Cluster) -> Result<Self, HostError> {
         let nomads_dir =
             settings.file.state_dir.clone().or_else(|| Some(place.data_dir?.join("client")));
         let stored = NodeRecord::load(&*place.store, place.variables).map_err(unusable_secret)?;

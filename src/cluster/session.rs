@@ -19,7 +19,7 @@ use super::node::record::Listener;
 use super::node::{heartbeat, registration};
 use super::serve::{self, BoundHttp, SnapshotClient};
 use crate::alloc::ClusterLink;
-use crate::host::{HostError, Join, Membership, Whereabouts};
+use crate::host::{HostError, HostIdentity, Join, Membership};
 use crate::listener::HttpServer;
 use crate::model::TlsConfig;
 use crate::plugin::{Cancel, Canceller};
@@ -59,7 +59,7 @@ fn setting(error: impl ToString) -> HostError {
 }
 
 impl Join for Cluster {
-    fn prepare(&self, place: &Whereabouts<'_>) -> Result<Arc<dyn Membership>, HostError> {
+    fn prepare(&self, place: &HostIdentity<'_>) -> Result<Arc<dyn Membership>, HostError> {
         let servers = self.addresses().map_err(HostError::Setting)?;
         let consul = place.settings.consul.as_ref();
         if servers.is_empty() && consul.is_none_or(|consul| consul.client_auto_join == Some(false))

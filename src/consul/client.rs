@@ -14,20 +14,20 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a call has failed. It holds no token.
 #[derive(Debug)]
-pub(super) struct Failure {
+pub(super) struct ConsulError {
     /// There is none if Consul has not answered.
     pub(super) status: Option<u16>,
     message: String,
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for ConsulError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
 }
 
-impl From<Failure> for String {
-    fn from(failure: Failure) -> Self {
+impl From<ConsulError> for String {
+    fn from(failure: ConsulError) -> Self {
         failure.message
     }
 }
@@ -116,7 +116,7 @@ impl Client {
     }
 
     /// A `GET` with the agent's token.
-    pub(super) fn get(&self, target: &str, cancel: &Cancel) -> Result<Json, Failure> {
+    pub(super) fn get(&self, target: &str, cancel: &Cancel) -> Result<Json, ConsulError> {
         let (token, wait) = (self.token.as_deref(), Duration::ZERO);
         Ok(self.call(&Request { method: "GET", target, token, body: None, wait }, cancel)?.json)
     }
@@ -128,13 +128,17 @@ impl Client {
         token: Option<&str>,
         body: Option<&Json>,
         cancel: &Cancel,
-    ) -> Result<Json, Failure> {
+    ) -> Result<Json, ConsulError> {
         Ok(self.call(&Request { method, target, token, body, wait: Duration::ZERO }, cancel)?.json)
     }
 
-    pub(super) fn call(&self, request: &Request<'_>, cancel: &Cancel) -> Result<Answer, Failure> {
+    pub(super) fn call(
+        &self,
+        request: &Request<'_>,
+        cancel: &Cancel,
+    ) -> Result<Answer, ConsulError> {
         let Request { method, target, token, body, wait } = *request;
-        let failure = |status, what: String| Failure {
+        let failure = |status, what: String| ConsulError {
             status,
             message: format!("Consul at {} {what}", self.address),
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use super::client::{Client, Failure, Request};
+use super::client::{Client, ConsulError, Request};
 use crate::http::encode;
 use crate::plugin::Cancel;
 use crate::template::ConsulResource;
@@ -49,7 +49,7 @@ impl Query {
         client: &Client,
         index: u64,
         cancel: &Cancel,
-    ) -> Result<(u64, Json), Failure> {
+    ) -> Result<(u64, Json), ConsulError> {
         let get = |target: &str, wait| {
             let token = self.token.as_deref();
             client.call(&Request { method: "GET", target, token, body: None, wait }, cancel)

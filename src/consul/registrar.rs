@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, at, select};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::client::{Client, Failure};
+use super::client::{Client, ConsulError};
 use super::fingerprint;
 use super::registration::{Notice, Registration};
 use super::tokens::Tokens;
@@ -63,7 +63,7 @@ impl Retry {
     }
 }
 
-struct Wanted {
+struct WantedService {
     registration: Registration,
     is_in_consul: bool,
     retry: Retry,
@@ -73,7 +73,7 @@ struct Wanted {
     statuses: BTreeMap<String, CheckStatus>,
 }
 
-impl Wanted {
+impl WantedService {
     fn report(&mut self, why: String) {
         if self.problem.as_ref() != Some(&why) {
             (self.registration.listener)(Notice::Unregistered(self.problem.insert(why)));
@@ -90,7 +90,7 @@ pub(super) struct Registrar {
     on_attributes: Option<OnAttributes>,
     cancel: Cancel,
     workloads: BTreeMap<String, Vec<String>>,
-    wanted: BTreeMap<String, Wanted>,
+    wanted: BTreeMap<String, WantedService>,
     /// The ids that have a record.
     recorded: BTreeSet<String>,
     /// By check, with the service's id.
@@ -107,7 +107,7 @@ pub(super) struct Registrar {
 }
 
 /// Passes on a failure that is an outage, and gives any other as a value.
-fn unless_outage<T>(result: Result<T, Failure>) -> Result<Result<T, Failure>, Failure> {
+fn unless_outage<T>(result: Result<T, ConsulError>) -> Result<Result<T, ConsulError>, ConsulError> {
     match result {
         Err(failure) if failure.status.is_none() => Err(failure),
         other => Ok(other),
@@ -178,8 +178,9 @@ impl Registrar {
                     BTreeMap::from_iter(ids.iter().filter_map(|id| self.wanted.remove_entry(id)));
                 for registration in registrations {
                     let (id, earlier) = (registration.id.clone(), old.remove(&registration.id));
-                    let is_same =
-                        |it: &Wanted| it.is_in_consul && it.registration.body == registration.body;
+                    let is_same = |it: &WantedService| {
+                        it.is_in_consul && it.registration.body == registration.body
+                    };
                     let is_in_consul = earlier.as_ref().is_some_and(is_same);
                     let mut statuses = earlier.map(|it| it.statuses).unwrap_or_default();
                     statuses.retain(|id, _| registration.check_ids.contains(id));
@@ -187,7 +188,7 @@ impl Registrar {
                     let (retry, problem) = Default::default();
                     self.wanted.insert(
                         id,
-                        Wanted { registration, is_in_consul, retry, problem, statuses },
+                        WantedService { registration, is_in_consul, retry, problem, statuses },
                     );
                 }
                 // Consul may be back, and the workload is about to stop.
@@ -218,7 +219,7 @@ impl Registrar {
         self.outage.not_before.unwrap_or(next)
     }
 
-    fn note_outage(&mut self, failure: Option<Failure>) {
+    fn note_outage(&mut self, failure: Option<ConsulError>) {
         match (&failure, &self.outage_cause) {
             (Some(failure), None) => {
                 log::warn!("{failure}; tasks keep running, and it is tried again")
@@ -237,7 +238,7 @@ impl Registrar {
     }
 
     /// Withdrawals come first, since a task waits for them before it stops.
-    fn pass(&mut self, commands: &Receiver<Command>) -> Result<(), Failure> {
+    fn pass(&mut self, commands: &Receiver<Command>) -> Result<(), ConsulError> {
         if self.is_recovered && self.removal.is_due() {
             match unless_outage(self.remove_unwanted())? {
                 Ok(()) => self.removal = Retry::default(),
@@ -254,7 +255,7 @@ impl Registrar {
             self.survey()?;
             self.replace_tokens();
         }
-        let is_due = |(_, it): &(&String, &Wanted)| !it.is_in_consul && it.retry.is_due();
+        let is_due = |(_, it): &(&String, &WantedService)| !it.is_in_consul && it.retry.is_due();
         for id in Vec::from_iter(self.wanted.iter().filter(is_due).map(|(id, _)| id.clone())) {
             self.register(&id)?;
             if !commands.is_empty() {
@@ -271,7 +272,7 @@ impl Registrar {
         Ok(())
     }
 
-    fn remove_unwanted(&mut self) -> Result<(), Failure> {
+    fn remove_unwanted(&mut self) -> Result<(), ConsulError> {
         let (client, cancel, mut refusal) = (&*self.client, &self.cancel, Ok(()));
         for id in Vec::from_iter(
             self.recorded.iter().filter(|id| !self.wanted.contains_key(*id)).cloned(),
@@ -294,7 +295,7 @@ impl Registrar {
         self.tokens.log_out(client, cancel).and(refusal)
     }
 
-    fn survey(&mut self) -> Result<(), Failure> {
+    fn survey(&mut self) -> Result<(), ConsulError> {
         self.next_survey = Instant::now() + SURVEY_INTERVAL;
         if let Some(on_attributes) = &self.on_attributes {
             match unless_outage(self.client.get("/v1/agent/self", &self.cancel))? {
@@ -332,7 +333,7 @@ impl Registrar {
         }
     }
 
-    fn register(&mut self, id: &str) -> Result<(), Failure> {
+    fn register(&mut self, id: &str) -> Result<(), ConsulError> {
         let Self { client, tokens, cancel, .. } = self;
         let Some(wanted) = self.wanted.get_mut(id) else { return Ok(()) };
         // This also spaces out the repairs of a service whose checks the agent's token cannot see.
@@ -377,7 +378,7 @@ impl Registrar {
     }
 
     /// A result that Consul refuses is dropped, since the next run brings another.
-    fn send_script_results(&mut self) -> Result<(), Failure> {
+    fn send_script_results(&mut self) -> Result<(), ConsulError> {
         let is_ready = |(_, (service, _)): &(&String, &(String, Observation))| {
             self.wanted.get(service).is_some_and(|it| it.is_in_consul)
         };

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::client::{Client, Failure};
+use super::client::{Client, ConsulError};
 use crate::plugin::Cancel;
 use crate::store::{Record, StateStore, StoreError};
 use crate::sys::thread::lock;
@@ -172,11 +172,11 @@ impl Tokens {
     }
 
     /// Logs out of each token that has been released.
-    pub(super) fn log_out(&self, client: &Client, cancel: &Cancel) -> Result<(), Failure> {
+    pub(super) fn log_out(&self, client: &Client, cancel: &Cancel) -> Result<(), ConsulError> {
         for (key, token) in self.owned_by(None) {
             match client.send("POST", "/v1/acl/logout", Some(&token.secret), None, cancel) {
                 // Consul no longer knows the token.
-                Ok(_) | Err(Failure { status: Some(401 | 403), .. }) => {}
+                Ok(_) | Err(ConsulError { status: Some(401 | 403), .. }) => {}
                 Err(failure) => return Err(failure),
             }
             lock(&self.all).remove(&key);

@@ -61,14 +61,14 @@ impl Plugins {
         on_wait: &dyn Fn(&str),
         step: &dyn Fn() -> Result<T, CsiError>,
     ) -> Result<T, CsiError> {
-        let (began, mut has_said) = (Instant::now(), false);
+        let (began, mut has_reported) = (Instant::now(), false);
         loop {
             let change = self.registry.next_change();
             let why = match step() {
                 Err(CsiError::NoPlugin(why)) => why,
                 other => return other,
             };
-            if !std::mem::replace(&mut has_said, true) {
+            if !std::mem::replace(&mut has_reported, true) {
                 on_wait(&why);
             }
             let left = timeout.map_or(Duration::MAX, |it| it.saturating_sub(began.elapsed()));

@@ -14,11 +14,11 @@ use crate::variables::Variables;
 /// The cluster that a builder is to join.
 pub(crate) trait Join: Any + Send + Sync {
     /// Checks the settings and reads the node's state. No allocation has been touched yet.
-    fn prepare(&self, place: &Whereabouts<'_>) -> Result<Arc<dyn Membership>, HostError>;
+    fn prepare(&self, place: &HostIdentity<'_>) -> Result<Arc<dyn Membership>, HostError>;
 }
 
 /// What a host knows of itself before it takes up its allocations.
-pub(crate) struct Whereabouts<'a> {
+pub(crate) struct HostIdentity<'a> {
     pub(crate) settings: &'a ClientSettings,
     pub(crate) store: Arc<dyn StateStore>,
     pub(crate) variables: &'a Variables,

@@ -35,7 +35,7 @@ pub use error::HostError;
 #[cfg(feature = "tasks")]
 pub use keeper_main::{keeper_main, run_keeper_if_asked};
 #[cfg(feature = "cluster")]
-pub(crate) use membership::{Join, Membership, Whereabouts};
+pub(crate) use membership::{HostIdentity, Join, Membership};
 use names::DriverLists;
 use plan::Plan;
 

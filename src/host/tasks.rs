@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Host, HostBuilder, HostError};
 #[cfg(feature = "cluster")]
-use super::{Membership, Whereabouts};
+use super::{HostIdentity, Membership};
 use crate::alloc::{HostParts, RegisterCsi};
 use crate::local::LocalJobs;
 use crate::schema::ConfigError;
@@ -88,7 +88,7 @@ impl Host {
         let alloc_dir = builder.alloc_dir(self.loader.context.data_dir());
         #[cfg(feature = "cluster")]
         if let Some(cluster) = builder.cluster.as_ref().filter(|_| !builder.stateless) {
-            let membership = cluster.prepare(&Whereabouts {
+            let membership = cluster.prepare(&HostIdentity {
                 settings: &builder.client,
                 store: self.loader.store.clone(),
                 variables: &variables,

@@ -139,7 +139,11 @@ impl Api {
             Server::Tcp(address) => {
                 let tcp = Tcp(limits);
                 let connector = Connector::<()>::chain(tcp.clone(), RustlsConnector::default());
-                Agent::with_parts(self.config.clone(), connector, Fixed(tcp, address.clone()))
+                Agent::with_parts(
+                    self.config.clone(),
+                    connector,
+                    FixedResolver(tcp, address.clone()),
+                )
             }
             Server::Unix(path) => {
                 let socket = Socket::new(crate::sys::socket::connect(path)?, limits)?;
@@ -159,9 +163,9 @@ impl Api {
 
 /// Resolves the server's address, whatever name the request has for TLS.
 #[derive(Debug)]
-struct Fixed(Tcp, Uri);
+struct FixedResolver(Tcp, Uri);
 
-impl Resolver for Fixed {
+impl Resolver for FixedResolver {
     fn resolve(
         &self,
         _: &Uri,

@@ -9,7 +9,7 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-const LONGEST: usize = 1024;
+const MAX_EXPRESSION_BYTES: usize = 1024;
 
 const ALIASES: [(&str, &str); 6] = [
     ("@yearly", "0 0 1 1 *"),
@@ -79,8 +79,8 @@ pub(super) struct Cron {
 
 impl Cron {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        if text.len() > LONGEST {
-            return Err(format!("it is longer than the limit of {LONGEST} bytes"));
+        if text.len() > MAX_EXPRESSION_BYTES {
+            return Err(format!("it is longer than the limit of {MAX_EXPRESSION_BYTES} bytes"));
         }
         let alias = ALIASES.iter().find(|(name, _)| *name == text.trim());
         let text = alias.map_or(text, |(_, fields)| fields).to_ascii_lowercase();

@@ -79,7 +79,7 @@ fn choose_canaries(wanted: u32, new: &AllocSpec, running: &[&Observed]) -> Vec<u
     let taken = BTreeSet::from_iter(running.iter().map(|alloc| alloc.spec.index));
     let free = (0..).filter(|index| !taken.contains(index));
     // No host takes more, so the check for room refuses what this cuts short.
-    let most = (wanted as usize).min(crate::alloc::MOST_TASKS + 1);
+    let most = (wanted as usize).min(crate::alloc::MAX_TASKS + 1);
     replaced.into_iter().chain(free).take(most).collect()
 }
 

@@ -13,7 +13,7 @@ use super::{KeyFile, Variable, VariableError, VariableMetadata};
 use crate::store::{Record, StateStore, StoreError};
 use crate::sys::thread::lock;
 
-const MOST_VARIABLES: usize = 10_000;
+const MAX_VARIABLES: usize = 10_000;
 const ALL_NAMESPACES: &str = "*";
 
 /// A namespace and a path.
@@ -129,9 +129,9 @@ impl Variables {
         let mut writer = lock(&self.table.writer);
         let writer = writer.as_mut().ok_or(VariableError::HostEnded)?;
         let earlier = self.checked(&name, check_index)?;
-        if earlier.is_none() && lock(&self.table.stored).len() >= MOST_VARIABLES {
+        if earlier.is_none() && lock(&self.table.stored).len() >= MAX_VARIABLES {
             let why =
-                format!("there are {MOST_VARIABLES} variables, which is the limit: purge some");
+                format!("there are {MAX_VARIABLES} variables, which is the limit: purge some");
             return Err(VariableError::Invalid(why));
         }
         let key = self.key_to_write()?;

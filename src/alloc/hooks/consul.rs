@@ -52,16 +52,16 @@ fn log_in(
         (scope.shared.backend(&task.alloc).clone(), task.alloc.clone(), task.spec().name.clone());
     let login: Login =
         Arc::new(move || backend.login_token(&alloc, Workload::Task(&name), IDENTITY));
-    let (mut failures, mut said) = (0_u32, String::new());
+    let (mut failures, mut last_reported) = (0_u32, String::new());
     loop {
         let attempt = consul.log_in(&task.assigned().task_id, &login, cancel);
         check_cancel(cancel)?;
         match attempt {
             Ok(token) => return Ok(token),
-            Err(why) if why == said => {}
+            Err(why) if why == last_reported => {}
             Err(why) => {
                 scope.add_message(&format!("it waits for a Consul token, since {why}"));
-                said = why;
+                last_reported = why;
             }
         }
         failures = failures.saturating_add(1);

@@ -126,7 +126,7 @@ impl Drop for CsiRegistration {
 /// not healthy by its `health_timeout` is ended, and its restart policy applies.
 fn keep_registered(scope: &TaskScope, plugin: &TaskCsiPlugin, cancel: &Cancel) {
     let (host, task) = (&scope.shared.host, scope.snapshot());
-    let (socket, mut has_said) = (home(&task).join(INNER).join(SOCKET), false);
+    let (socket, mut has_reported) = (home(&task).join(INNER).join(SOCKET), false);
     // Only a task that has files of its own is given that directory.
     let volumes_dir =
         home(&task).join(STAGE).exists().then(|| Path::new(&plugin.stage_publish_base_dir));
@@ -134,7 +134,7 @@ fn keep_registered(scope: &TaskScope, plugin: &TaskCsiPlugin, cancel: &Cancel) {
         let registry_change = host.registry.next_change();
         match (host.register_csi)(plugin, &socket, volumes_dir, &task.alloc.id) {
             Ok(withdraw) => break withdraw,
-            Err(why) if !std::mem::replace(&mut has_said, true) => {
+            Err(why) if !std::mem::replace(&mut has_reported, true) => {
                 scope.add_message(&format!("its CSI plugin is not registered yet: {why}"));
             }
             Err(_) => {}

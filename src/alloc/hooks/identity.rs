@@ -23,7 +23,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// A wait ends by then, since the clock may have been set meanwhile.
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
 /// No token is longer.
-const MOST_BYTES: u64 = 64 << 10;
+const MAX_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Identities {
@@ -83,7 +83,7 @@ fn sign(
     identity: &Identity,
     cancel: &Cancel,
 ) -> Result<SignedIdentity, PluginError> {
-    let (name, task, mut has_said) = (&identity.name, &scope.view().name, false);
+    let (name, task, mut has_reported) = (&identity.name, &scope.view().name, false);
     loop {
         let record = scope.alloc.record();
         match scope.shared.backend(&record).identity(&record, Workload::Task(task), name) {
@@ -98,7 +98,7 @@ fn sign(
                 return Err(PluginError::invalid(format!("identity {name:?}: {why}")));
             }
             Err(ReadError::Unavailable(why)) => {
-                if !std::mem::replace(&mut has_said, true) {
+                if !std::mem::replace(&mut has_reported, true) {
                     scope.add_message(&format!("it waits for its identity {name:?}: {why}"));
                 }
                 cancel.wait(RETRY_INTERVAL);
@@ -189,7 +189,7 @@ fn file(
 
 fn read(path: &TaskPath) -> Option<String> {
     let file = path.open_root().and_then(|root| root.open_file(&path.inside)).ok()?;
-    io::read_to_string(file.take(MOST_BYTES)).ok()
+    io::read_to_string(file.take(MAX_BYTES)).ok()
 }
 
 /// As in Nomad, the file of a task with no `user` is for whoever can enter its directory.

@@ -51,7 +51,7 @@ pub(super) struct Inputs {
     /// Why reads or writes of the round could not be made.
     problems: BTreeSet<String>,
     /// What the task's last event about waiting has said.
-    said: Option<String>,
+    last_reported: Option<String>,
 }
 
 impl Inputs {
@@ -78,7 +78,7 @@ impl Inputs {
             missing: BTreeSet::new(),
             lacks_variable: false,
             problems: BTreeSet::new(),
-            said: None,
+            last_reported: None,
         }
     }
 
@@ -207,10 +207,10 @@ impl Inputs {
     /// Adds an event if the round waits for something else than the one before it.
     pub(super) fn report(&mut self) {
         let text = self.describe();
-        if let Some(new) = text.as_ref().filter(|_| text != self.said) {
+        if let Some(new) = text.as_ref().filter(|_| text != self.last_reported) {
             self.scope.add_event(EventKind::Template, new);
         }
-        self.said = text;
+        self.last_reported = text;
     }
 
     /// Waits after a round that has not given the task all that it needs to start.

@@ -23,7 +23,7 @@ use crate::vault::{Failure, Grant, Session, TokenRequest, Vault};
 use crate::watch::Subscriber;
 
 /// How long a start waits for a Vault that is slow, before it says so.
-const SILENT_WAIT: Duration = Duration::from_secs(2);
+const SLOW_REPORT_DELAY: Duration = Duration::from_secs(2);
 /// The pause before a new token is written again.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const NEW_TOKEN: &str = "it has a new Vault token";
@@ -146,12 +146,12 @@ fn wait_for_token(
     session: &Session,
     cancel: &Cancel,
 ) -> Result<String, PluginError> {
-    let (mut subscriber, mut said, slow) =
-        (Subscriber::default(), String::new(), after(SILENT_WAIT));
-    let mut say = |why: String| {
-        if why != said {
+    let (mut subscriber, mut last_reported, slow) =
+        (Subscriber::default(), String::new(), after(SLOW_REPORT_DELAY));
+    let mut report = |why: String| {
+        if why != last_reported {
             scope.add_message(&format!("it waits for a Vault token: {why}"));
-            said = why;
+            last_reported = why;
         }
     };
     loop {
@@ -162,12 +162,12 @@ fn wait_for_token(
             Err(failure) if failure.is_refusal() => {
                 return Err(refused(format!("it gets no token: {failure}")));
             }
-            Err(failure) => say(failure.to_string()),
+            Err(failure) => report(failure.to_string()),
         }
         select! {
             recv(subscriber.woken) -> _ => {}
             recv(slow) -> _ => if found.is_ok() {
-                say("Vault has not answered yet".into());
+                report("Vault has not answered yet".into());
             },
             recv(cancel.channel()) -> _ => check_cancel(cancel)?,
         }
@@ -216,7 +216,7 @@ fn follow(
     session: &Session,
     cancel: &Cancel,
 ) -> Result<(), PluginError> {
-    let (mut subscriber, mut has_said) = (Subscriber::default(), false);
+    let (mut subscriber, mut has_reported) = (Subscriber::default(), false);
     session.given().inspect(|token| hide(scope, token));
     loop {
         let mut retry = crossbeam_channel::never();
@@ -237,10 +237,10 @@ fn follow(
             Ok(_) => None,
             Err(failure) => Some(failure.to_string()),
         };
-        if let Some(why) = problem.as_ref().filter(|_| !has_said) {
+        if let Some(why) = problem.as_ref().filter(|_| !has_reported) {
             scope.add_message(&format!("it runs on, and waits for a new Vault token: {why}"));
         }
-        has_said = problem.is_some();
+        has_reported = problem.is_some();
         select! {
             recv(subscriber.woken) -> _ => {}
             recv(retry) -> _ => {}

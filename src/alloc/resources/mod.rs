@@ -25,7 +25,7 @@ use crate::sys::machine;
 use crate::sys::thread::lock;
 
 /// The most tasks that may be unfinished at once. Each costs a thread and a keeper.
-pub(crate) const MOST_TASKS: usize = 10_000;
+pub(crate) const MAX_TASKS: usize = 10_000;
 
 /// What allocations and leases hold.
 #[derive(Default)]
@@ -93,9 +93,9 @@ pub(super) fn held_devices(shared: &Shared, except: Option<&str>) -> BTreeSet<(S
 /// Refuses a number of tasks that no host takes, before anything is made for them.
 pub(super) fn check_task_count(count: usize) -> Result<(), TaskError> {
     match count {
-        ..=MOST_TASKS => Ok(()),
+        ..=MAX_TASKS => Ok(()),
         _ => Err(Shortage::Room.because(format!(
-            "the host would have {count} tasks, and its limit is {MOST_TASKS}: stop some, or lower count"
+            "the host would have {count} tasks, and its limit is {MAX_TASKS}: stop some, or lower count"
         ))),
     }
 }

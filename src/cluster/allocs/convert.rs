@@ -17,7 +17,7 @@ use crate::rpc::{Bytes, Message};
 use crate::variables::KeyFile;
 
 /// Servers take a payload of 16 KiB.
-const MOST_PAYLOAD_BYTES: usize = 1 << 20;
+const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 
 /// What is read of a job apart from its JSON form.
 #[derive(Default, Deserialize)]
@@ -108,10 +108,10 @@ fn decompress(payload: &[u8]) -> Result<Vec<u8>, String> {
     let unreadable = |cause| format!("its payload cannot be read: {cause}");
     match snap::raw::decompress_len(payload).map_err(unreadable)? {
         0 => Ok(Vec::new()),
-        1..=MOST_PAYLOAD_BYTES => {
+        1..=MAX_PAYLOAD_BYTES => {
             snap::raw::Decoder::new().decompress_vec(payload).map_err(unreadable)
         }
-        _ => Err(format!("its payload is over the limit of {MOST_PAYLOAD_BYTES} bytes")),
+        _ => Err(format!("its payload is over the limit of {MAX_PAYLOAD_BYTES} bytes")),
     }
 }
 

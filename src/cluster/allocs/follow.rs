@@ -10,7 +10,7 @@ use super::convert::{self, Converter};
 use super::fetched::{Fetched, has_ended};
 use super::report::{Reported, Request};
 use super::status::Status;
-use super::watch::{Item, News};
+use super::watch::{AllocUpdate, Item};
 use super::{earlier, pressure};
 use crate::alloc::{
     AllocCommand, AllocSpec, AllocView, EventKind, Held, Interest, Placement, StopRequest,
@@ -23,7 +23,7 @@ use crate::sys::thread::lock;
 /// The pause before a placement or a removal that could not be made is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The pause after each look at the allocations, during which their changes gather.
-const GATHER: Duration = Duration::from_millis(20);
+const BATCH_DELAY: Duration = Duration::from_millis(20);
 const GC_INTERVAL: Duration = Duration::from_mins(1);
 
 /// An allocation that is yet to be placed.
@@ -31,13 +31,13 @@ struct Waiting {
     spec: AllocSpec,
     /// The allocations that it replaces or has preempted.
     after: Vec<String>,
-    elsewhere: Elsewhere,
+    elsewhere: RemotePrevious,
     /// What the servers were last told that it waits for.
-    said: String,
+    last_reported: String,
 }
 
 /// The wait for the allocation that one replaces, if this node does not have that.
-enum Elsewhere {
+enum RemotePrevious {
     NotAsked,
     Watching(#[expect(dead_code, reason = "dropping it ends the watch")] Canceller),
     Ended,
@@ -58,7 +58,7 @@ struct Follower {
 
 pub(in crate::cluster) fn run(
     member: Arc<Member>,
-    news: &Receiver<News>,
+    news: &Receiver<AllocUpdate>,
     reports: Sender<Request>,
     first_listing: Option<Canceller>,
 ) {
@@ -87,17 +87,17 @@ pub(in crate::cluster) fn run(
         select! {
             recv(member.ended.channel()) -> _ => break,
             recv(news) -> news => match news {
-                Ok(News(Item::Changed(allocs))) => allocs.iter().for_each(|it| follower.take(it)),
-                Ok(News(Item::Listed(ids))) => follower.take_list(&ids),
+                Ok(AllocUpdate(Item::Changed(allocs))) => allocs.iter().for_each(|it| follower.take(it)),
+                Ok(AllocUpdate(Item::Listed(ids))) => follower.take_list(&ids),
                 Err(_) => break,
             },
             recv(ends) -> id => {
                 if let Some(waiting) = id.ok().and_then(|id| follower.waiting.get_mut(&id)) {
-                    waiting.elsewhere = Elsewhere::Ended;
+                    waiting.elsewhere = RemotePrevious::Ended;
                 }
             }
             recv(woken) -> _ => {
-                member.ended.wait(GATHER);
+                member.ended.wait(BATCH_DELAY);
             }
             default(pause) => {}
         }
@@ -133,9 +133,11 @@ impl Follower {
             Err(why) => return self.refuse(&fetched.id, convert::task_names(fetched), &why),
         };
         let after = spec.previous.iter().chain(&fetched.preempted_allocations).cloned().collect();
-        let elsewhere = known.map_or(Elsewhere::NotAsked, |known| known.elsewhere);
-        self.waiting
-            .insert(fetched.id.clone(), Waiting { spec, after, elsewhere, said: String::new() });
+        let elsewhere = known.map_or(RemotePrevious::NotAsked, |known| known.elsewhere);
+        self.waiting.insert(
+            fetched.id.clone(),
+            Waiting { spec, after, elsewhere, last_reported: String::new() },
+        );
     }
 
     fn refuse(&self, id: &str, tasks: Vec<String>, why: &str) {
@@ -219,18 +221,20 @@ impl Follower {
         let stopping = Vec::from_iter(stopping.map(|it| (it.id.clone(), Held::by(&it.record()))));
         let unplaced = BTreeSet::from_iter(self.waiting.keys().cloned());
         for (id, mut waiting) in std::mem::take(&mut self.waiting) {
-            let obstacle = self.obstacle(&id, &mut waiting, &unplaced, &stopping);
-            let Some(why) = obstacle.or_else(|| self.place(&id, &waiting.spec)) else { continue };
-            if why != waiting.said {
+            let blocking_reason = self.blocking_reason(&id, &mut waiting, &unplaced, &stopping);
+            let Some(why) = blocking_reason.or_else(|| self.place(&id, &waiting.spec)) else {
+                continue;
+            };
+            if why != waiting.last_reported {
                 self.report(&id, Some(Status::waiting(task_names(&waiting.spec), &why)));
-                waiting.said = why;
+                waiting.last_reported = why;
             }
             self.waiting.insert(id, waiting);
         }
     }
 
     /// What it waits for.
-    fn obstacle(
+    fn blocking_reason(
         &self,
         id: &str,
         waiting: &mut Waiting,
@@ -249,12 +253,14 @@ impl Follower {
             member.cluster_alloc(other).is_some() || lock(&member.reported).contains(*other)
         };
         if let Some(previous) = waiting.spec.previous.as_ref().filter(|it| !is_here(it)) {
-            if matches!(waiting.elsewhere, Elsewhere::NotAsked) && !unplaced.contains(previous) {
+            if matches!(waiting.elsewhere, RemotePrevious::NotAsked) && !unplaced.contains(previous)
+            {
                 let done = self.ended_elsewhere.clone();
                 let watch = earlier::watch(member, previous.clone(), id.to_owned(), done);
-                waiting.elsewhere = watch.map_or(Elsewhere::NotAsked, Elsewhere::Watching);
+                waiting.elsewhere =
+                    watch.map_or(RemotePrevious::NotAsked, RemotePrevious::Watching);
             }
-            if !matches!(waiting.elsewhere, Elsewhere::Ended) {
+            if !matches!(waiting.elsewhere, RemotePrevious::Ended) {
                 return Some(waits_for(previous));
             }
         }
@@ -310,7 +316,7 @@ impl Follower {
         let (member, now) = (&self.member, Instant::now());
         if now >= self.next_gc {
             let interval = member.settings.file.gc_interval.unwrap_or(GC_INTERVAL);
-            self.next_gc = now + interval.clamp(GATHER, Duration::from_hours(8760));
+            self.next_gc = now + interval.clamp(BATCH_DELAY, Duration::from_hours(8760));
             let mut finished = Vec::from_iter(member.cluster_allocs().iter().map(|it| it.record()));
             // A sticky disk's data may be yet to move, here or to another node.
             finished.retain(|record| {

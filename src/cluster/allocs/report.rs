@@ -16,7 +16,7 @@ use crate::store::{Record, StateStore, StoreError};
 use crate::sys::thread::lock;
 
 /// Changes gather for this long, and no two batches begin closer than the interval.
-const GATHER: Duration = Duration::from_millis(20);
+const BATCH_DELAY: Duration = Duration::from_millis(20);
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The most allocations in one call.
 const BATCH: usize = 256;
@@ -100,7 +100,8 @@ pub(in crate::cluster) fn run(member: &Member, requests: &Receiver<Request>) {
             }
             default(if must_retry { Duration::ZERO } else { Duration::MAX }) => {}
         }
-        if member.ended.wait(not_before.saturating_duration_since(Instant::now()).max(GATHER)) {
+        if member.ended.wait(not_before.saturating_duration_since(Instant::now()).max(BATCH_DELAY))
+        {
             return;
         }
         requests.try_iter().for_each(|request| reporter.take(request));

@@ -25,7 +25,7 @@ const INTERVAL: Duration = Duration::from_millis(20);
 /// The same after an answer that is no news.
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(in crate::cluster) struct News(pub(super) Item);
+pub(in crate::cluster) struct AllocUpdate(pub(super) Item);
 
 pub(super) enum Item {
     /// Allocations that are new, or have changed.
@@ -51,14 +51,14 @@ struct Allocs {
 
 struct Watch<'a> {
     member: &'a Member,
-    news: Sender<News>,
+    news: Sender<AllocUpdate>,
     /// The `AllocModifyIndex` at which each allocation was last fetched.
     known: BTreeMap<String, u64>,
     /// That of the last list that was taken whole. At 0, only the leader may answer.
     index: u64,
 }
 
-pub(in crate::cluster) fn run(member: &Member, news: Sender<News>) {
+pub(in crate::cluster) fn run(member: &Member, news: Sender<AllocUpdate>) {
     let stored =
         member.cluster_allocs().into_iter().map(|alloc| match alloc.record().spec.origin {
             Origin::Cluster(index) => (alloc.id.clone(), index),
@@ -138,7 +138,7 @@ impl Watch<'_> {
     }
 
     fn send(&self, item: Item) -> Result<(), RpcError> {
-        self.news.send(News(item)).map_err(|_| RpcError::Cancelled)
+        self.news.send(AllocUpdate(item)).map_err(|_| RpcError::Cancelled)
     }
 }
 

@@ -25,7 +25,7 @@ use crate::watch::{SharedQueries, Subscriber};
 const REFUSAL_GRACE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug)]
-enum Question {
+enum QueryKey {
     Variable(String),
     Variables { prefix: String },
     Service(String),
@@ -97,7 +97,7 @@ impl Queries {
         name: Option<&str>,
         subscriber: &mut Subscriber,
     ) -> Result<Option<Vec<ServiceRegistration>>, ReadError> {
-        let question = name.map_or(Question::Services, |name| Question::Service(name.into()));
+        let question = name.map_or(QueryKey::Services, |name| QueryKey::Service(name.into()));
         Ok(self.ask(task, &task.namespace, &question, subscriber)?.map(|it| it.services.clone()))
     }
 
@@ -105,7 +105,7 @@ impl Queries {
         &self,
         task: &Identity,
         namespace: &str,
-        question: &Question,
+        question: &QueryKey,
         subscriber: &mut Subscriber,
     ) -> Result<Option<Arc<Answer>>, ReadError> {
         let key = format!(
@@ -140,7 +140,7 @@ struct Query {
     member: LateMember,
     task: Identity,
     namespace: String,
-    question: Question,
+    question: QueryKey,
     refused_since: Option<Instant>,
 }
 
@@ -165,16 +165,16 @@ impl Query {
             )
         };
         let answer = match &self.question {
-            Question::Variable(path) => client
+            QueryKey::Variable(path) => client
                 .call(call("Variables.Read"), &json!({"Path": path}), cancel)
                 .map(|it: Reply<Option<_>>| variables(it.index, Vec::from_iter(it.data))),
-            Question::Variables { prefix } => client
+            QueryKey::Variables { prefix } => client
                 .call(call("Variables.List"), &json!({"Prefix": prefix}), cancel)
                 .map(|it: Reply<_>| variables(it.index, it.data)),
-            Question::Service(name) => client
+            QueryKey::Service(name) => client
                 .call(call("ServiceRegistration.GetService"), &json!({"ServiceName": name}), cancel)
                 .map(|it: Reply<_>| services(it.index, it.data)),
-            Question::Services => client
+            QueryKey::Services => client
                 .call(call("ServiceRegistration.List"), &json!({}), cancel)
                 .map(|it: Reply<Vec<WireService>>| {
                     services(it.index, it.data.into_iter().flat_map(|it| it.services).collect())
@@ -254,7 +254,7 @@ impl Reader {
         Self { queries, task, subscriber: Subscriber::default() }
     }
 
-    fn ask(&mut self, namespace: &str, question: &Question) -> Result<Arc<Answer>, ReadError> {
+    fn ask(&mut self, namespace: &str, question: &QueryKey) -> Result<Arc<Answer>, ReadError> {
         let answer = self.queries.ask(&self.task, namespace, question, &mut self.subscriber)?;
         answer.ok_or_else(|| ReadError::Unavailable("the servers have not answered yet".into()))
     }
@@ -262,11 +262,11 @@ impl Reader {
 
 impl VariableReader for Reader {
     fn get(&mut self, namespace: &str, path: &str) -> Result<Option<Variable>, ReadError> {
-        Ok(self.ask(namespace, &Question::Variable(path.into()))?.variables.first().cloned())
+        Ok(self.ask(namespace, &QueryKey::Variable(path.into()))?.variables.first().cloned())
     }
 
     fn list(&mut self, namespace: &str, prefix: &str) -> Result<Vec<VariableMetadata>, ReadError> {
-        let answer = self.ask(namespace, &Question::Variables { prefix: prefix.into() })?;
+        let answer = self.ask(namespace, &QueryKey::Variables { prefix: prefix.into() })?;
         Ok(answer.variables.iter().map(|variable| variable.metadata.clone()).collect())
     }
 
