@@ -33,6 +33,8 @@ pub struct Identity {
 impl Identity {
     /// The name of the identity that every task has.
     pub const DEFAULT: &str = "default";
+    /// The name that Nomad's servers give a task's identity for Consul.
+    pub(crate) const CONSUL: &str = "consul_default";
 
     /// An identity that the task does not see.
     pub fn new(name: impl Into<String>) -> Self {

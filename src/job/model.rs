@@ -288,6 +288,11 @@ impl Task {
     pub(crate) fn has_builtin_driver(&self, name: &str) -> bool {
         self.driver.strip_prefix("hostler-").unwrap_or(&self.driver) == name
     }
+
+    /// The identity by which it logs in to Consul.
+    pub(crate) fn consul_identity(&self) -> Option<&Identity> {
+        self.identities.iter().find(|identity| identity.name == Identity::CONSUL)
+    }
 }
 
 /// A task's `logs`.

@@ -12,14 +12,12 @@ use crate::alloc::scope::TaskScope;
 use crate::alloc::task_runner::handle;
 use crate::alloc::task_runner::interpolate::Map;
 use crate::consul::{Consul, Login};
-use crate::job::{ChangeMode, Identity, Task};
+use crate::job::{ChangeMode, Identity};
 use crate::plugin::{Cancel, PluginError};
 use crate::sys::beneath::{Access, Beneath};
 use crate::sys::isolation::Doing;
 use crate::watch::retry_pause;
 
-/// The name that Nomad's servers give the identity.
-const IDENTITY: &str = "consul_default";
 const VARIABLES: [&str; 2] = ["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"];
 /// The least time between two logins of a running task.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
@@ -28,14 +26,9 @@ const LONGEST_WAIT: Duration = Duration::from_mins(5);
 
 pub(super) struct ConsulToken;
 
-/// The identity by which the task logs in.
-pub(in crate::alloc) fn identity(task: &Task) -> Option<&Identity> {
-    task.identities.iter().find(|identity| identity.name == IDENTITY)
-}
-
 /// The variables that this hook has given to a run which an earlier host started.
 pub(super) fn recovered_environment(scope: &TaskScope) -> Map {
-    let has_identity = identity(scope.snapshot().spec()).is_some();
+    let has_identity = scope.snapshot().spec().consul_identity().is_some();
     let mut stored = handle::unpack(scope).0.config.env;
     stored.retain(|name, _| has_identity && VARIABLES.contains(&name.as_str()));
     stored
@@ -51,7 +44,7 @@ fn log_in(
     let (backend, alloc, name) =
         (scope.shared.backend(&task.alloc).clone(), task.alloc.clone(), task.spec().name.clone());
     let login: Login =
-        Arc::new(move || backend.login_token(&alloc, Workload::Task(&name), IDENTITY));
+        Arc::new(move || backend.login_token(&alloc, Workload::Task(&name), Identity::CONSUL));
     let (mut failures, mut last_reported) = (0_u32, String::new());
     loop {
         let attempt = consul.log_in(&task.assigned().task_id, &login, cancel);
@@ -122,7 +115,7 @@ impl TaskHook for ConsulToken {
     ) -> Result<HookOutput, PluginError> {
         let mut output = HookOutput::default();
         if let Some(consul) = &scope.shared.host.consul
-            && identity(scope.snapshot().spec()).is_some()
+            && scope.snapshot().spec().consul_identity().is_some()
             && let Some(token) = log_in(scope, consul, cancel)?
         {
             deliver(scope, &token)?;
@@ -135,7 +128,9 @@ impl TaskHook for ConsulToken {
         let (task, scope) = (scope.snapshot(), scope.clone());
         let expires = |it: &Arc<Consul>| it.time_to_next_login(&task.assigned().task_id).is_some();
         let consul = scope.shared.host.consul.clone().filter(expires);
-        let Some((consul, identity)) = consul.zip(identity(task.spec())) else { return Ok(None) };
+        let Some((consul, identity)) = consul.zip(task.spec().consul_identity()) else {
+            return Ok(None);
+        };
         let mode = identity.change_mode.clone();
         let work = move |cancel: &Cancel| match follow(&scope, &consul, &mode, cancel) {
             Err(error) if !cancel.is_cancelled() => change_mode::fail_task(&scope, error.message()),

@@ -12,7 +12,7 @@ pub(super) mod cgroup;
 mod change_mode;
 mod chroot;
 #[cfg(feature = "jobs")]
-pub(super) mod consul;
+mod consul;
 pub(super) mod csi;
 mod devices;
 pub(super) mod dirs;

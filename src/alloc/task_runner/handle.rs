@@ -52,7 +52,7 @@ fn seal(scope: &TaskScope, handle: &StoredHandle) -> Option<Vec<u8>> {
         || task.spec().vault.is_some()
         || task.spec().templates.iter().any(|it| it.env)
         || task.spec().identities.iter().any(|it| it.env)
-        || crate::alloc::hooks::consul::identity(task.spec()).is_some();
+        || task.spec().consul_identity().is_some();
     let key = scope.shared.host.key.in_use().filter(|_| has_values)?;
     let sealed =
         rmp_serde::to_vec_named(handle).ok().and_then(|it| key.seal(&handle.config.id, it).ok());
