@@ -10,6 +10,7 @@ use super::event::EventKind;
 use crate::batcher::BACKLOG;
 use crate::job::JobId;
 use crate::sys::thread::lock;
+use crate::sys::throttle::Throttle;
 
 /// A task's event, as a subscriber gets it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,15 +130,17 @@ impl Changes {
         listener
     }
 
-    /// Waits for at most `timeout` until `done`, which is asked after each change.
+    /// Waits for at most `timeout` until `done`, which is asked after each burst of changes.
     pub(crate) fn wait_until(&self, timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
         let began = Instant::now();
         loop {
-            let seen = *lock(&self.count);
+            let (seen, throttle) = (*lock(&self.count), Throttle::start());
             if done() {
                 return true;
             }
             let Some(left) = timeout.checked_sub(began.elapsed()) else { return false };
+            std::thread::sleep(throttle.pause().min(left));
+            let left = timeout.saturating_sub(began.elapsed());
             let waited =
                 self.raised.wait_timeout_while(lock(&self.count), left, |now| *now == seen);
             drop(waited.unwrap_or_else(PoisonError::into_inner));

@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::fs::FlockOperation;
@@ -19,7 +18,7 @@ use super::protocol::{
 use crate::model::ProcessId;
 use crate::sys::isolation::{Doing, message, transient};
 use crate::sys::process::Process;
-use crate::sys::spawn;
+use crate::sys::vfork;
 
 /// Far longer than any call takes on a loaded machine.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -81,12 +80,10 @@ impl Keeper {
     fn spawn(&self, executable: &Executable) -> io::Result<()> {
         let mut command = executable.command();
         command.arg(std::path::absolute(&self.keeper_dir.alloc_dir)?).arg(&self.keeper_dir.task);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let inherited = env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH");
         // The keeper forks, so the host need not reap it. It closes its output once it listens. If it
         // fails, it prints the reason to stderr, and the code of a transient error to stdout.
-        let output = spawn::start(command, inherited).and_then(Child::wait_with_output);
-        let output = output.doing(format_args!("run {executable}"))?;
+        let output = vfork::output(command, inherited).doing(format_args!("run {executable}"))?;
         if output.status.success() && output.stderr.is_empty() {
             return Ok(());
         }

@@ -332,10 +332,10 @@ fn run(loader: &Loader, command: Command, dir: &LaunchDir) -> Result<Process, Fa
         dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
     // If no later host could find the plugin, it must die with this one. The instance thread
     // outlives its plugin.
-    let setup = vfork::Setup { stdout, stderr, identity, is_tied: !loader.durable };
+    let setup = vfork::Setup { stdout, stderr, identity: Some(identity), is_tied: !loader.durable };
     let path = Path::new(command.get_program()).to_owned();
     let cannot = |source| Fault::Spawn { path: path.clone(), source };
-    let pid = vfork::start(command, &setup).map_err(cannot)?;
+    let pid = vfork::start(command, std::env::vars_os(), &setup).map_err(cannot)?;
     Process::of_child(pid.as_raw_pid().cast_unsigned()).map_err(|cause| {
         if rustix::process::kill_process(pid, Signal::KILL).is_ok() {
             vfork::reap(pid);

@@ -36,6 +36,8 @@ pub(crate) mod spawn;
 pub(crate) mod tail;
 pub(crate) mod thread;
 #[cfg(feature = "tasks")]
+pub(crate) mod throttle;
+#[cfg(feature = "tasks")]
 pub(crate) mod untrusted;
 #[cfg(feature = "host")]
 pub(crate) mod vfork;

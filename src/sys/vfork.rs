@@ -1,14 +1,16 @@
-//! Starts a plugin as `spawn::start` would, without copying this process's memory.
+//! Starts a plugin or a keeper as `spawn::start` would, without copying this process's memory.
 //!
 //! `std` forks as soon as a child has work to do before `exec`. In a host with a hundred threads that
-//! takes milliseconds, and then each page that a thread writes to faults.
+//! takes milliseconds, and then each page that a thread writes to faults. Every task adds threads, so
+//! with a fork for each, the time to start a job would grow with the square of its size.
 
 use std::convert::Infallible;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, CString, OsString, c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use rustix::fs::{Mode, OFlags};
@@ -25,7 +27,7 @@ pub(crate) struct Setup {
     pub(crate) stderr: File,
     /// The child appends its own `/proc/self/stat` to this file before it execs. So the program never
     /// runs without its identity on disk, whenever the parent dies.
-    pub(crate) identity: File,
+    pub(crate) identity: Option<File>,
     /// Whether the kernel kills the child when the *thread* that starts it ends.
     pub(crate) is_tied: bool,
 }
@@ -35,21 +37,50 @@ struct Job<'a> {
     program: &'a Program,
     setup: &'a Setup,
     stdin: &'a File,
+    dir: Option<&'a CStr>,
     parent: Pid,
     signal_mask: libc::sigset_t,
     /// Why the child has not run the program, or 0.
     errno: c_int,
 }
 
-/// Runs the program, arguments and changes to the environment of `command`, with no input. Returns
-/// the pid of the child, which the caller must reap.
-pub(crate) fn start(mut command: Command, setup: &Setup) -> io::Result<Pid> {
-    let program = Program::of(&mut command, std::env::vars_os())?;
-    let stdin = File::open("/dev/null")?;
-    spawn::retry_while_busy(|| clone(&program, setup, &stdin))
+/// Runs the program, arguments and directory of `command`, with no input. Its environment is
+/// `inherited` with the changes that `command` makes. Returns the pid of the child, which the caller
+/// must reap.
+pub(crate) fn start(
+    mut command: Command,
+    inherited: impl IntoIterator<Item = (OsString, OsString)>,
+    setup: &Setup,
+) -> io::Result<Pid> {
+    let program = Program::of(&mut command, inherited)?;
+    let dir = command.get_current_dir().map(|dir| CString::new(dir.as_os_str().as_bytes()));
+    let (dir, stdin) = (dir.transpose()?, File::open("/dev/null")?);
+    spawn::retry_while_busy(|| clone(&program, setup, &stdin, dir.as_deref()))
 }
 
-fn clone(program: &Program, setup: &Setup, stdin: &File) -> io::Result<Pid> {
+/// As [`start`], and waits until the child has exited and nothing holds its outputs open. Its stdout
+/// is read last, so all of that must fit in a pipe.
+#[cfg(feature = "tasks")]
+pub(crate) fn output(
+    command: Command,
+    inherited: impl IntoIterator<Item = (OsString, OsString)>,
+) -> io::Result<std::process::Output> {
+    use std::io::Read;
+    use std::os::fd::OwnedFd;
+    use std::os::unix::process::ExitStatusExt;
+
+    let pipe = || io::pipe().map(|(reader, writer)| (reader, File::from(OwnedFd::from(writer))));
+    let ((mut from_stdout, stdout), (mut from_stderr, stderr)) = (pipe()?, pipe()?);
+    let pid = start(command, inherited, &Setup { stdout, stderr, identity: None, is_tied: false })?;
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let read = from_stderr.read_to_end(&mut stderr).and(from_stdout.read_to_end(&mut stdout));
+    let ended = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()))?;
+    let (_, status) = ended.ok_or(rustix::io::Errno::CHILD)?;
+    let status = std::process::ExitStatus::from_raw(status.as_raw());
+    read.map(|_| std::process::Output { status, stdout, stderr })
+}
+
+fn clone(program: &Program, setup: &Setup, stdin: &File, dir: Option<&CStr>) -> io::Result<Pid> {
     let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::zeroed());
@@ -60,7 +91,7 @@ fn clone(program: &Program, setup: &Setup, stdin: &File) -> io::Result<Pid> {
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         before.assume_init()
     };
-    let mut job = Job { program, setup, stdin, parent: getpid(), signal_mask, errno: 0 };
+    let mut job = Job { program, setup, stdin, dir, parent: getpid(), signal_mask, errno: 0 };
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: the child has a stack of its own. This thread is suspended until the child has called
     // `exec` or exited, so the stack and `job` outlive its use of them. It makes only system calls.
@@ -93,7 +124,12 @@ extern "C" fn child_main(job: *mut c_void) -> c_int {
 impl Job<'_> {
     /// Runs in the child. It must not allocate, lock or panic.
     fn exec(&self) -> io::Result<Infallible> {
-        write_identity(&self.setup.identity)?;
+        if let Some(file) = &self.setup.identity {
+            write_identity(file)?;
+        }
+        if let Some(dir) = self.dir {
+            rustix::process::chdir(dir)?;
+        }
         if self.setup.is_tied {
             spawn::die_with(self.parent)?;
         }
@@ -146,7 +182,8 @@ mod tests {
 
     fn setup(dir: &Path) -> Setup {
         let file = |name| File::create(dir.join(name)).unwrap();
-        Setup { stdout: file("out"), stderr: file("err"), identity: file("id"), is_tied: true }
+        let identity = Some(file("id"));
+        Setup { stdout: file("out"), stderr: file("err"), identity, is_tied: true }
     }
 
     fn signals(status: &str, key: &str) -> u64 {
@@ -159,7 +196,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let mut command = Command::new("/bin/cat");
         command.arg(dir.path().join("id")).args(["-", "/proc/self/status"]);
-        let pid = start(command, &setup(dir.path())).unwrap();
+        let pid = start(command, [], &setup(dir.path())).unwrap();
         reap(pid);
         let printed = fs::read_to_string(dir.path().join("out")).unwrap();
         assert!(printed.starts_with(&format!("{pid} (")), "{printed}");
@@ -170,9 +207,22 @@ mod tests {
     }
 
     #[test]
+    #[cfg(feature = "tasks")]
+    fn output_has_the_status_and_all_that_a_child_and_its_own_children_print() {
+        let mut command = Command::new("/bin/sh");
+        let script = "{ while [ -e /proc/$$/cwd ]; do :; done; echo late >&2; } & \
+                      echo $PWD $KEPT; exit 3";
+        command.args(["-c", script]).current_dir("/proc");
+        let ran = output(command, [("KEPT".into(), "it".into())]).unwrap();
+        assert_eq!(ran.status.code(), Some(3));
+        assert_eq!([ran.stdout, ran.stderr], [&b"/proc it\n"[..], b"late\n"]);
+    }
+
+    #[test]
     fn a_failed_exec_gives_its_cause_and_leaves_no_child() {
         let dir = tempfile::tempdir().unwrap();
-        let error = start(Command::new(dir.path().join("absent")), &setup(dir.path())).unwrap_err();
+        let absent = Command::new(dir.path().join("absent"));
+        let error = start(absent, [], &setup(dir.path())).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::NotFound);
         let identity = fs::read_to_string(dir.path().join("id")).unwrap();
         assert!(!Path::new("/proc").join(identity.split(' ').next().unwrap()).exists());

@@ -24,6 +24,7 @@ use crate::alloc::{
 };
 use crate::job::{Job, JobId};
 use crate::model::Node;
+use crate::sys::throttle::Throttle;
 
 /// The wait before a placement, a launch or a purge that has failed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -118,7 +119,7 @@ impl State {
     pub(super) fn run(mut self, commands: &Receiver<Command>) {
         let verdicts = self.manager.shared.verdicts.listen(Interest::All);
         loop {
-            let now = Instant::now();
+            let (now, throttle) = (Instant::now(), Throttle::start());
             self.changed.extend(verdicts.take().jobs);
             self.changed
                 .extend(self.wake_at.extract_if(.., |_, time| *time <= now).map(|(id, _)| id));
@@ -135,10 +136,12 @@ impl State {
             } else {
                 Duration::ZERO
             };
+            let pause = throttle.pause().min(timeout);
+            std::thread::sleep(pause);
             let first = select! {
                 recv(commands) -> command => command.ok(),
                 recv(verdicts.woken) -> _ => None,
-                default(timeout) => None,
+                default(timeout - pause) => None,
             };
             for command in first.into_iter().chain(commands.try_iter()) {
                 match command {
