@@ -1,7 +1,9 @@
 //! gRPC's own server with a health service, and TLS in front of it.
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,12 +39,12 @@ const CHECK: Method<Vec<u8>, Vec<u8>> = Method {
 pub fn health_server() -> (grpcio::Server, u16) {
     let service =
         ServiceBuilder::new().add_unary_handler(&CHECK, |context, request: Vec<u8>, sink| {
-            let sent = match request.get(2..).unwrap_or_default() {
+            let mut sent = match request.get(2..).unwrap_or_default() {
                 b"" | b"up" => sink.success(vec![8, 1]),
                 b"down" => sink.success(vec![8, 2]),
                 _ => sink.fail(RpcStatus::new(RpcStatusCode::NOT_FOUND)),
             };
-            context.spawn(async { drop(sent.await) });
+            context.spawn(poll_fn(move |task| Pin::new(&mut sent).poll(task).map(drop)));
         });
     let builder =
         ServerBuilder::new(Arc::new(Environment::new(1))).register_service(service.build());
