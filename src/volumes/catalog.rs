@@ -30,24 +30,14 @@ pub(crate) struct VolumeCatalog {
 }
 
 impl VolumeCatalog {
-    /// As Nomad does, it makes the directory of a created volume again if that has gone.
+    /// Unlike Nomad, it does not make a directory again that has gone. Its disk may not be mounted
+    /// yet, and a task would then start with no data.
     pub(crate) fn load(
         configured: BTreeMap<String, StaticVolume>,
         store: &dyn StateStore,
     ) -> Result<Self, StoreError> {
         let catalog = Self { configured, created: Mutex::default() };
         for (_, volume) in CreatedVolume::load_all(store)? {
-            let CreatedVolume { spec, path, .. } = &volume;
-            let is_ours = volume.owner != Owner::ClusterRegistered;
-            if is_ours && !volume.is_being_deleted && !path.exists() {
-                log::warn!(
-                    "host volume {:?} is made again, and is empty: {path:?} has gone",
-                    spec.name
-                );
-                if let Err(error) = volume.make_dir() {
-                    log::error!("host volume {:?}: {error}", spec.name);
-                }
-            }
             catalog.insert(volume);
         }
         Ok(catalog)
@@ -117,7 +107,13 @@ impl VolumeCatalog {
 
 fn check_created(volume: &CreatedVolume, request: &Volume, namespace: &str) -> Result<(), String> {
     let mode = VolumeAccessMode::of(request);
-    if volume.owner != Owner::Host && !volume.is_being_deleted {
+    if !volume.is_being_deleted && !volume.path.exists() {
+        Err(format!(
+            "has lost its directory {:?}: mount or restore it, or create the volume again with \
+             `-id {}` to start with an empty one",
+            volume.path, volume.id
+        ))
+    } else if volume.owner != Owner::Host && !volume.is_being_deleted {
         // The servers know its capabilities, and have judged the request.
         Ok(())
     } else if volume.spec.namespace != namespace {

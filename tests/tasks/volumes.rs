@@ -210,21 +210,38 @@ fn a_single_writer_is_alone_and_a_sticky_group_takes_no_other_volume() {
 }
 
 #[test]
+fn a_directory_that_has_gone_is_made_again_only_on_request() {
+    let rig = rig();
+    let host = rig.durable().start().unwrap();
+    let mut spec = VolumeSpec::new("db");
+    let made = host.volumes().create(&spec).unwrap();
+    host.shutdown();
+    fs::remove_dir(&made.path).unwrap();
+
+    let host = rig.durable().start().unwrap();
+    let job = rig.load(&group(&(volume("db", "") + &task("work", "raw_exec", IDLE, ""))));
+    let refusal = || host.jobs().plan(&job).unwrap().refusal;
+    assert!(refusal().unwrap().to_string().contains("has lost its directory"));
+    assert!(!made.path.exists() && !host.volumes().find("db").unwrap().is_ready);
+    spec.id = Some(made.id);
+    host.volumes().create(&spec).unwrap();
+    assert_eq!(refusal(), None);
+}
+
+#[test]
 fn a_deletion_goes_through_no_mount_and_can_be_finished_by_the_next_host() {
     let rig = rig();
     let host = rig.durable().start().unwrap();
-    let [made, lost] =
-        ["db", "lost"].map(|name| host.volumes().create(&VolumeSpec::new(name)).unwrap());
+    let made = host.volumes().create(&VolumeSpec::new("db")).unwrap();
     fs::create_dir(made.path.join("in")).unwrap();
     rustix::mount::mount_bind(rig.path("open"), made.path.join("in")).unwrap();
     let kept = rig.write("open/file", "");
     assert!(host.volumes().delete(&made.id).unwrap_err().to_string().contains("still mounted"));
     rustix::mount::unmount(made.path.join("in"), rustix::mount::UnmountFlags::DETACH).unwrap();
-    fs::remove_dir(&lost.path).unwrap();
     host.shutdown();
 
     let host = rig.durable().start().unwrap();
-    assert_eq!(Vec::from_iter(host.volumes().list().iter().map(|it| it.is_ready)), [false, true]);
+    assert_eq!(Vec::from_iter(host.volumes().list().iter().map(|it| it.is_ready)), [false]);
     host.volumes().delete(&made.id).unwrap();
     assert!(kept.exists() && !made.path.exists());
     let stateless = rig.builder().start().unwrap();
