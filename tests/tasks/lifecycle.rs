@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
+use hostler::Host;
 use hostler::task::{AllocPhase, EventKind, Phase, RestartOptions, StopOptions};
 
 use crate::declared::{Jobs, job_of, service};
@@ -146,6 +147,29 @@ fn the_signal_waits_for_both_shutdown_delays_unless_they_are_skipped() {
     options.no_shutdown_delay = true;
     jobs.host.jobs().stop("test", options).unwrap();
     take_noted(&jobs.rig, &["-main"]);
+}
+
+#[test]
+fn the_next_host_waits_out_the_groups_shutdown_delay_too() {
+    let rig = Rig::new();
+    let host = start(rig.durable());
+    let job = service(&format!("shutdown_delay = \"1h\"\n{}", lasting(&rig, "main", "")));
+    host.jobs().run(&rig.load(&job)).unwrap();
+    take_noted(&rig, &["+main"]);
+    let is_reachable = |host: &Host| host.tasks().find("main").unwrap().stats().is_ok();
+    wait_until("its start to be recorded", || is_reachable(&host));
+    let mut options = StopOptions::default();
+    host.jobs().stop("test", options).unwrap();
+    host.detach();
+
+    let host = start(rig.durable());
+    wait_until("its recovery", || is_reachable(&host));
+    let (task, asked_at) = (host.tasks().find("main").unwrap(), std::time::SystemTime::now());
+    options.no_shutdown_delay = true;
+    host.jobs().stop("test", options).unwrap();
+    let events = task.wait_within(DEADLINE).unwrap().events;
+    let killing = events.iter().find(|event| event.kind == EventKind::Killing).unwrap();
+    assert!(killing.time >= asked_at, "{events:#?}");
 }
 
 #[test]

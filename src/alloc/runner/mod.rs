@@ -201,7 +201,7 @@ impl AllocRunner {
         let is_cut_short = self.is_cut_short();
         let (is_held, hooks_after) = self.advance_hooks(is_cut_short);
         let restart_after = if is_held { None } else { self.restart_when_due() };
-        let delay_left = self.shutdown_delay_left(&progress);
+        let delay_left = self.shutdown_delay_left();
         let Steps { start, mut halt } = match &self.halting {
             Some(_) if is_cut_short => Steps { start: Vec::new(), halt: self.indexes().collect() },
             Some(_) if is_held || delay_left.is_some() => Steps::default(),
@@ -237,13 +237,15 @@ impl AllocRunner {
     }
 
     /// What is left of the group's `shutdown_delay`, while a task runs that it holds back.
-    fn shutdown_delay_left(&self, progress: &[Progress]) -> Option<Duration> {
+    fn shutdown_delay_left(&self) -> Option<Duration> {
         let halting =
             self.halting.as_ref().filter(|it| !it.request.skip_delay && !it.request.force)?;
         let group = &self.view.record().spec.group;
-        let mut tasks = group.tasks.iter().zip(progress);
-        let is_needed =
-            tasks.any(|(task, it)| *it == Progress::Running && !lifecycle::is_poststop(task));
+        // A run that an earlier host has left counts before its driver has recovered it.
+        let is_needed = self.indexes().any(|index| {
+            self.record_of(index).stage == Stage::Running
+                && !lifecycle::is_poststop(&group.tasks[index])
+        });
         group.shutdown_delay.checked_sub(halting.since.elapsed()).filter(|_| is_needed)
     }
 
