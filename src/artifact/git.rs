@@ -7,9 +7,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
@@ -24,6 +22,7 @@ use crate::sys::files::pinned;
 use crate::sys::isolation::Doing;
 use crate::sys::isolation::landlock::{CREATE, EXECUTE, READ, Ruleset, WRITE};
 use crate::sys::isolation::privileges::User;
+use crate::sys::spawn::Setup;
 use crate::tool::{Call, Tool};
 
 /// The names of the clone and of the key in the directory that git works in.
@@ -116,19 +115,8 @@ struct Git<'a> {
 
 impl Git<'_> {
     fn run<'a>(&self, dir: &Beneath, args: impl IntoIterator<Item = &'a str>) -> io::Result<()> {
-        let prepare = |command: &mut Command| {
-            command.envs(&self.env);
-            // SAFETY: between fork and exec the closure makes one system call.
-            unsafe {
-                command.pre_exec(|| {
-                    rustix::process::umask(Mode::WGRP | Mode::WOTH);
-                    Ok(())
-                })
-            };
-            if let Some(ruleset) = &self.ruleset {
-                ruleset.confine(command);
-            }
-        };
+        let env = Vec::from_iter(self.env.iter().map(|(name, value)| (&**name, &**value)));
+        let umask = Some(Mode::WGRP | Mode::WOTH);
         let args = Vec::from_iter(args);
         let what = format!("git {}", args[0]);
         let call = Call {
@@ -137,7 +125,8 @@ impl Git<'_> {
             timeout: self.timeout.saturating_sub(self.began.elapsed()),
             cancel: self.cancel.clone(),
             inherits_env: false,
-            prepare: &prepare,
+            env: &env,
+            setup: Setup { umask, ruleset: self.ruleset.as_ref(), ..Setup::default() },
             ..Call::new(&what)
         };
         self.tool.run(&args, &call).map(drop).map_err(|error| match error.kind() {

@@ -45,7 +45,7 @@ impl NodeRecord {
         let Some((_, stored)) = StoredNode::load_all(store)?.pop() else { return Ok(None) };
         let bytes = variables.key().open(StoredNode::KIND, &stored.sealed)?;
         variables.key().pin(&stored.sealed);
-        rmp_serde::from_slice(&bytes).map_err(|_| VariableError::Damaged)
+        crate::store::decode(&bytes).map_err(|_| VariableError::Damaged)
     }
 
     fn save(&self, store: &dyn StateStore, variables: &Variables) -> Result<(), VariableError> {

@@ -170,7 +170,7 @@ impl CsiCatalog {
         let mut spec = volume.spec.clone();
         if let Some(sealed) = &volume.sealed {
             let text = self.variables.key().open(&sealed_name(volume), sealed).ok();
-            let opened = text.and_then(|text| rmp_serde::from_slice(&text).ok());
+            let opened = text.and_then(|text| crate::store::decode(&text).ok());
             (spec.secrets, spec.mount_options.mount_flags) = opened.ok_or_else(|| {
                 CsiError::Transient(
                     "its secrets cannot be decrypted: restore the variables' key file, or register the volume again".into(),

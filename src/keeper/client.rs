@@ -18,7 +18,7 @@ use super::protocol::{
 use crate::model::ProcessId;
 use crate::sys::isolation::{Doing, message, transient};
 use crate::sys::process::Process;
-use crate::sys::vfork;
+use crate::sys::spawn;
 
 /// Far longer than any call takes on a loaded machine.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -83,7 +83,7 @@ impl Keeper {
         let inherited = env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH");
         // The keeper forks, so the host need not reap it. It closes its output once it listens. If it
         // fails, it prints the reason to stderr, and the code of a transient error to stdout.
-        let output = vfork::output(command, inherited).doing(format_args!("run {executable}"))?;
+        let output = spawn::output(command, inherited).doing(format_args!("run {executable}"))?;
         if output.status.success() && output.stderr.is_empty() {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! A plugin's process: launched or reattached, watched, and stopped.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -18,7 +19,7 @@ use crate::sys::process::{Process, Stat};
 use crate::sys::shortage::is_shortage;
 use crate::sys::thread::lock;
 use crate::sys::watcher::Watch;
-use crate::sys::{socket, vfork};
+use crate::sys::{socket, spawn};
 use crate::wire::client::{Connection, Pending, Printed, Received, Stream};
 use crate::wire::driver_rpc::RemoteDriver;
 use crate::wire::handshake::{self, Address};
@@ -332,13 +333,18 @@ fn run(loader: &Loader, command: Command, dir: &LaunchDir) -> Result<Process, Fa
         dir.files_for_child().map_err(|cause| StoreError::io(dir.path(), cause))?;
     // If no later host could find the plugin, it must die with this one. The instance thread
     // outlives its plugin.
-    let setup = vfork::Setup { stdout, stderr, identity: Some(identity), is_tied: !loader.durable };
+    let setup = spawn::Setup {
+        stdio: [None, Some(stdout.as_fd()), Some(stderr.as_fd())],
+        identity: Some(&identity),
+        is_tied: !loader.durable,
+        ..Default::default()
+    };
     let path = Path::new(command.get_program()).to_owned();
     let cannot = |source| Fault::Spawn { path: path.clone(), source };
-    let pid = vfork::start(command, std::env::vars_os(), &setup).map_err(cannot)?;
+    let pid = spawn::start(command, std::env::vars_os(), setup).map_err(cannot)?;
     Process::of_child(pid.as_raw_pid().cast_unsigned()).map_err(|cause| {
         if rustix::process::kill_process(pid, Signal::KILL).is_ok() {
-            vfork::reap(pid);
+            _ = spawn::wait(pid);
         }
         cannot(cause)
     })

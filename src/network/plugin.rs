@@ -1,7 +1,6 @@
 //! Finds and runs one CNI plugin.
 
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 
@@ -47,18 +46,17 @@ impl Request<'_> {
             let path = self.search_path;
             PluginError::other(format!("the CNI plugin {name:?} is not in {path:?}: put it back"))
         })?;
-        let prepare = &|command: &mut Command| {
-            command.envs([
-                ("CNI_COMMAND", self.command),
-                ("CNI_CONTAINERID", self.container_id),
-                ("CNI_NETNS", self.namespace),
-                ("CNI_IFNAME", "eth0"),
-                ("CNI_ARGS", self.args),
-                ("CNI_PATH", self.search_path),
-            ]);
-        };
+        let env = &[
+            ("CNI_COMMAND", self.command),
+            ("CNI_CONTAINERID", self.container_id),
+            ("CNI_NETNS", self.namespace),
+            ("CNI_IFNAME", "eth0"),
+            ("CNI_ARGS", self.args),
+            ("CNI_PATH", self.search_path),
+        ]
+        .map(|(name, value)| (name, value.as_ref()));
         let (stdin, cancel) = (&config.to_string().into_bytes(), cancel.clone());
-        let call = Call { stdin, cancel, prepare, max_output: MAX_OUTPUT, ..Call::new(what) };
+        let call = Call { stdin, cancel, env, max_output: MAX_OUTPUT, ..Call::new(what) };
         let Output { status, stdout, stderr } = tool.output(&[""; 0], &call)?;
         if status.success() {
             return Ok(stdout);

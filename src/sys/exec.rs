@@ -50,11 +50,6 @@ struct Strings {
     pointers: Vec<*const c_char>,
 }
 
-// SAFETY: the pointers lead only into the heap blocks of `owned`, which is never changed.
-unsafe impl Send for Strings {}
-// SAFETY: as above.
-unsafe impl Sync for Strings {}
-
 impl Strings {
     fn new(strings: impl Iterator<Item = Vec<u8>>) -> io::Result<Self> {
         let owned = strings.map(CString::new).collect::<Result<Vec<_>, _>>()?;

@@ -40,8 +40,6 @@ pub(crate) mod throttle;
 #[cfg(feature = "tasks")]
 pub(crate) mod untrusted;
 #[cfg(feature = "host")]
-pub(crate) mod vfork;
-#[cfg(feature = "host")]
 pub(crate) mod watcher;
 
 use rustix::io::retry_on_intr;

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Signal, kill_process};
 
 use crate::plugin::{Cancel, CancelPoll, ErrorKind, PluginError};
 use crate::sys::files::{is_executable, on_path};
 use crate::sys::isolation::{Doing, transient};
 use crate::sys::process::Process;
-use crate::sys::spawn;
+use crate::sys::spawn::{self, Setup};
 
 /// How many bytes from the end of a failed program's output an error quotes.
 const MAX_QUOTE: usize = 1000;
@@ -38,8 +39,10 @@ pub(crate) struct Call<'a> {
     pub(crate) cancel: Cancel,
     /// Whether it has the host's environment.
     pub(crate) inherits_env: bool,
-    /// Sets its own variables, and whatever else a command can have.
-    pub(crate) prepare: &'a dyn Fn(&mut Command),
+    /// Its own variables.
+    pub(crate) env: &'a [(&'a str, &'a OsStr)],
+    /// Its umask and its ruleset. The call sets the rest.
+    pub(crate) setup: Setup<'a>,
 }
 
 impl<'a> Call<'a> {
@@ -55,7 +58,8 @@ impl<'a> Call<'a> {
             timeout,
             cancel: Cancel::never(),
             inherits_env: true,
-            prepare: &|_| (),
+            env: &[],
+            setup: Setup::default(),
         }
     }
 }
@@ -123,20 +127,19 @@ impl Tool {
         let mut streams = [Stream::new()?, Stream::new()?];
         let poll = CancelPoll::new(&call.cancel)?;
         let mut command = Command::new(&self.0);
-        command.args(args).current_dir(call.dir).stdin(stdin);
-        command.stdout(streams[0].writer.try_clone()?);
-        command.stderr(streams[usize::from(!call.merge_output)].writer.try_clone()?);
-        spawn::tie_to_this_thread(&mut command);
-        (call.prepare)(&mut command);
-        let spawned = spawn::start(command, std::env::vars_os().filter(|_| call.inherits_env));
-        let mut child = spawned.doing(format_args!("run {:?} in {:?}", self.0, call.dir))?;
-        let ended = Process::of_child(child.id()).map(|process| {
+        command.args(args).current_dir(call.dir).envs(call.env.iter().copied());
+        let stderr = &streams[usize::from(!call.merge_output)].writer;
+        let stdio = [stdin.as_fd(), streams[0].writer.as_fd(), stderr.as_fd()].map(Some);
+        let inherited = std::env::vars_os().filter(|_| call.inherits_env);
+        let pid = spawn::start(command, inherited, Setup { stdio, is_tied: true, ..call.setup })
+            .doing(format_args!("run {:?} in {:?}", self.0, call.dir))?;
+        let ended = Process::of_child(pid.as_raw_pid().cast_unsigned()).map(|process| {
             let ended = follow(&process, &mut streams, &poll, call);
             process.kill_group();
             ended
         });
-        child.kill()?;
-        let status = child.wait()?;
+        kill_process(pid, Signal::KILL).map_err(io::Error::from)?;
+        let status = spawn::wait(pid)?;
         ended??;
         let [stdout, stderr] = streams.map(|it| String::from_utf8_lossy(&it.bytes).into_owned());
         Ok(Output { status, stdout, stderr })

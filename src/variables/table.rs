@@ -159,7 +159,7 @@ impl Variables {
         let name = self.name(path)?;
         let Some(stored) = self.checked(&name, None)? else { return Ok(None) };
         let text = self.table.key.open(&record_key(&name), &stored.sealed)?;
-        let items = rmp_serde::from_slice(&text).map_err(|_| VariableError::Damaged)?;
+        let items = crate::store::decode(&text).map_err(|_| VariableError::Damaged)?;
         Ok(Some(Variable { metadata: stored.metadata(), items }))
     }
 

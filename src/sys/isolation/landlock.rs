@@ -2,9 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
 use rustix::fs::{FileType, Mode, OFlags};
 
@@ -75,15 +73,11 @@ impl Ruleset {
         self.allow(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, rights)
     }
 
-    /// Confines what `command` starts. The ruleset must exist until it has been spawned.
-    pub(crate) fn confine(&self, command: &mut Command) {
-        let fd = self.fd.as_raw_fd();
-        // SAFETY: between fork and exec the closure makes only system calls.
-        unsafe {
-            command.pre_exec(move || {
-                rustix::thread::set_no_new_privs(true)?;
-                checked(libc::syscall(libc::SYS_landlock_restrict_self, fd, 0)).map(drop)
-            })
-        };
+    /// Confines the calling thread and its children for good. It makes only system calls.
+    pub(crate) fn restrict_self(&self) -> io::Result<()> {
+        rustix::thread::set_no_new_privs(true)?;
+        // SAFETY: the call takes no pointer.
+        checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.fd.as_raw_fd(), 0) })
+            .map(drop)
     }
 }

@@ -12,9 +12,9 @@ mod copier;
 mod position;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{ChildStderr, Stdio};
 use std::time::{Duration, Instant};
 
 pub(crate) use copier::copy_docker_logs;
@@ -103,9 +103,8 @@ impl Logs {
         }
         // It writes an empty line once it is attached, and otherwise the reason why it is not.
         let mut message = String::new();
-        if let Some(stderr) = self.launch(ATTACH_FLAG, arguments, file)? {
-            BufReader::new(stderr.take(1000)).read_line(&mut message)?;
-        }
+        let stderr = self.launch(ATTACH_FLAG, arguments, file)?;
+        BufReader::new(stderr.take(1000)).read_line(&mut message)?;
         match &*message {
             "\n" => Ok(()),
             why => Err(io::Error::other(format!("cannot attach to the container: {}", why.trim()))),
@@ -139,25 +138,26 @@ impl Logs {
     }
 
     /// The lock goes to the copier with the file, so there is no moment for a second to start.
-    fn launch(
-        &self,
-        flag: &str,
-        arguments: &[PathBuf],
-        locked: File,
-    ) -> io::Result<Option<ChildStderr>> {
+    fn launch(&self, flag: &str, arguments: &[PathBuf], locked: File) -> io::Result<PipeReader> {
         let executable = Executable::find(self.keeper.as_deref())?;
         let mut command = executable.command();
         command.arg(flag).args(arguments);
-        command.stdin(locked).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child =
-            spawn::start(command, std::env::vars_os()).doing(format_args!("run {executable}"))?;
+        let (stderr, writer) = io::pipe()?;
+        let stdio = [Some(locked.as_fd()), None, Some(writer.as_fd())];
+        let pid = spawn::start(
+            command,
+            std::env::vars_os(),
+            spawn::Setup { stdio, ..Default::default() },
+        )
+        .doing(format_args!("run {executable}"))?;
+        drop((locked, writer));
         // The copier forks at once, so the driver need not reap it later.
-        let status = child.wait()?;
+        let status = spawn::wait(pid)?;
         if status.success() {
-            return Ok(child.stderr);
+            return Ok(stderr);
         }
         let mut message = String::new();
-        child.stderr.take().map(|from| from.take(1000).read_to_string(&mut message));
+        _ = stderr.take(1000).read_to_string(&mut message);
         Err(io::Error::other(format!(
             "hostler-keeper {flag} ended with {status}: {}",
             message.trim()

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use super::{files, tree};
 use crate::sys::isolation::Doing;
@@ -65,8 +65,7 @@ fn tell_systemd(unit: &Path, bytes: u64) -> io::Result<()> {
     let mut command = Command::new("/bin/systemctl");
     command.args(["--no-ask-password", "--runtime", "set-property", "--"]);
     command.args(unit.file_name()).arg(format!("MemoryLow={bytes}"));
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let output = spawn::start(command, []).doing("run systemctl")?.wait_with_output()?;
+    let output = spawn::output(command, []).doing("run systemctl")?;
     if output.status.success() {
         return Ok(());
     }
