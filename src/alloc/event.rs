@@ -188,3 +188,17 @@ impl EventLog {
         self.0.iter().cloned().map(public).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_keeps_at_most_32_events_of_a_class() {
+        let mut log = EventLog::default();
+        for kind in [EventKind::Message].into_iter().chain([EventKind::Started; 33]) {
+            log.add(&NewEvent { time: SystemTime::now(), kind, text: Default::default() });
+        }
+        assert!(log.0.iter().map(|event| event.serial).eq([1].into_iter().chain(3..=34)));
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
+use lzma_rust2::XzReader;
 use ruzstd::decoding::FrameDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 
@@ -23,9 +24,24 @@ impl Compression {
         match self {
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, MAX_XZ_MEMORY)),
+            Self::Xz => Box::new(XzStreams(XzReader::new_mem_limit(packed, true, MAX_XZ_MEMORY))),
             Self::Zstd => Box::new(ZstdFrames { packed, frame: FrameDecoder::new() }),
         }
+    }
+}
+
+/// The crate's own error does not name the limit on memory.
+struct XzStreams<R: Read>(XzReader<R>);
+
+impl<R: Read> Read for XzStreams<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|cause| match cause.kind() {
+            io::ErrorKind::OutOfMemory => io::Error::other(format!(
+                "it needs over {} MiB of memory: compress it with a smaller dictionary",
+                MAX_XZ_MEMORY >> 10
+            )),
+            _ => cause,
+        })
     }
 }
 
@@ -60,5 +76,35 @@ impl<R: BufRead> Read for ZstdFrames<R> {
             }
         }
         frame.read(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(compression: Compression, bytes: &[u8]) -> Option<String> {
+        io::copy(&mut compression.decode(bytes), &mut io::sink()).err().map(|it| it.to_string())
+    }
+
+    #[test]
+    fn a_zstd_window_has_at_most_128_mebibytes() {
+        let empty =
+            |window: u8| error(Compression::Zstd, &[0x28, 0xb5, 0x2f, 0xfd, 0, window, 1, 0, 0]);
+        assert_eq!(empty(17 << 3), None);
+        let refusal = empty((17 << 3) + 1).unwrap();
+        assert!(refusal.contains("134217728"), "{refusal}");
+    }
+
+    #[test]
+    fn an_xz_stream_needs_at_most_256_mebibytes() {
+        // The head of a block whose dictionary alone has 256 MiB.
+        let block = [2, 0, 0x21, 1, 32, 0, 0, 0];
+        let mut checksum = flate2::Crc::new();
+        checksum.update(&block);
+        let head = b"\xfd7zXZ\0\0\x04\xe6\xd6\xb4\x46";
+        let bytes = [&head[..], &block, &checksum.sum().to_le_bytes()].concat();
+        let refusal = error(Compression::Xz, &bytes).unwrap();
+        assert!(refusal.contains("256 MiB"), "{refusal}");
     }
 }

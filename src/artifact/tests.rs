@@ -194,3 +194,15 @@ fn a_tar_archive_that_is_cut_short_or_has_an_endless_name_is_refused() {
     let error = unpack(Format::Tar(None), &archive.into_inner().unwrap()).unwrap_err();
     assert!(error.to_string().contains("between two files"), "{error}");
 }
+
+#[test]
+fn a_path_has_at_most_100_levels_however_it_begins() {
+    for start in ["", "./"] {
+        let unpack_levels = |levels: usize| {
+            let name = format!("{start}{}f", "a/".repeat(levels - 1));
+            unpack(Format::Zip, &zip_of(&[file(&name, "x")]))
+        };
+        assert_eq!(unpack_levels(100).unwrap().len(), 1);
+        assert!(unpack_levels(101).unwrap_err().to_string().contains("over 100 directories"));
+    }
+}

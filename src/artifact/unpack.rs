@@ -292,8 +292,10 @@ fn relative(name: &[u8]) -> io::Result<PathBuf> {
     };
     if name.components().any(|part| part == Component::ParentDir) {
         return refused("has a `..` in its name");
-    } else if name.components().count() > MAX_DEPTH {
+    }
+    let parts = name.components().filter(|part| matches!(part, Component::Normal(_)));
+    if parts.clone().count() > MAX_DEPTH {
         return refused(&format!("is over {MAX_DEPTH} directories deep"));
     }
-    Ok(name.components().filter(|part| matches!(part, Component::Normal(_))).collect())
+    Ok(parts.collect())
 }

@@ -74,3 +74,19 @@ fn is_key(key: &str) -> bool {
             && part.chars().all(|letter| letter.is_alphanumeric() || "-_".contains(letter))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_keys_and_values_have_at_most_a_mebibyte() {
+        let (mut meta, store) = (DynamicMeta::default(), crate::store::MemoryStore::default());
+        let mut set = |key: &str, bytes| {
+            meta.apply([(key.into(), Some("x".repeat(bytes)))].into(), &BTreeMap::new(), &store)
+        };
+        set("a", (1 << 20) - 1).unwrap();
+        assert!(set("b", 0).unwrap_err().contains("limit of 1048576 bytes"));
+        assert!(DynamicMeta::load(&store).unwrap().values.keys().eq(["a"]));
+    }
+}

@@ -66,6 +66,10 @@ impl CsiCatalog {
         lock(&self.volumes).values().cloned().collect()
     }
 
+    pub(super) fn count(&self) -> usize {
+        lock(&self.volumes).len()
+    }
+
     pub(crate) fn get(&self, name: &VolumeName) -> Option<Arc<CsiVolume>> {
         lock(&self.volumes).get(name).cloned()
     }

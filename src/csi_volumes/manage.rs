@@ -116,7 +116,7 @@ impl CsiCatalog {
         spec: &CsiVolumeSpec,
         controller: Option<&Plugin>,
     ) -> Result<CsiVolume, CsiError> {
-        if self.list().len() >= MAX_VOLUMES {
+        if self.count() >= MAX_VOLUMES {
             return refuse(format!("there are {MAX_VOLUMES}, which is the limit: deregister some"));
         }
         let now = SystemTime::now();

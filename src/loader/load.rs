@@ -206,7 +206,7 @@ impl Loader {
         }
         if info.version.len() > MAX_NAME || Version::parse(&info.version).is_none() {
             return unusable(format!(
-                "its version is {:?}: it must be one such as \"v1.2.3\"",
+                "its version is {:?}: it must be one such as \"v1.2.3\", of at most {MAX_NAME} bytes",
                 shorten(&info.version, MAX_NAME)
             ));
         }

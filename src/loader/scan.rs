@@ -90,3 +90,22 @@ fn examine(path: &Path) -> Result<(String, FileStamp), String> {
         Ok((name.to_owned(), FileStamp::of(&file)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_has_at_most_1000_executables() {
+        let dir = tempfile::tempdir().unwrap();
+        let add = |number: u32| {
+            let path = dir.path().join(format!("p{number}"));
+            fs::write(&path, "#!/bin/sh\n").unwrap();
+            fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+        };
+        (0..1000).for_each(add);
+        assert_eq!(scan(dir.path()).unwrap().unwrap().executables.len(), 1000);
+        add(1000);
+        assert!(scan(dir.path()).err().unwrap().message().contains("over 1000 executables"));
+    }
+}

@@ -223,4 +223,19 @@ mod tests {
             assert!(NetworkConfig::parse(text).is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn a_file_has_at_most_a_mebibyte_and_64_plugins() {
+        let dir = tempfile::tempdir().unwrap();
+        let load = |plugins: usize, bytes: usize| {
+            let list =
+                json!({"name": "a", "plugins": vec![json!({"type": "ptp"}); plugins]}).to_string();
+            fs::write(dir.path().join("a.conflist"), " ".repeat(bytes - list.len()) + &list)
+                .unwrap();
+            NetworkConfig::named("a", dir.path())
+        };
+        assert_eq!(load(64, 1 << 20).unwrap().plugins.len(), 64);
+        assert!(load(65, 2000).unwrap_err().contains("1 to 64 plugins"));
+        assert!(load(1, (1 << 20) + 1).unwrap_err().contains("over 1 MiB"));
+    }
 }

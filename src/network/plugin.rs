@@ -74,3 +74,26 @@ impl Request<'_> {
         Err(if reply["code"] == TRY_AGAIN_LATER { error.recoverable() } else { error })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugin_prints_at_most_a_mebibyte() {
+        let dir = tempfile::tempdir().unwrap();
+        let script = dir.path().join("chatty");
+        std::fs::write(&script, "#!/bin/sh\nexec head -c $CNI_ARGS /dev/zero\n").unwrap();
+        std::fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
+        let search_path = dir.path().to_str().unwrap();
+        let send = |args| {
+            let request =
+                Request { command: "ADD", container_id: "", namespace: "", args, search_path };
+            request.send("chatty", &Value::Null, &Cancel::never()).map(|output| output.len())
+        };
+        assert_eq!(send("1048576").unwrap(), 1 << 20);
+        let error = send("1048577").unwrap_err();
+        assert!(error.message().contains("over 1048576 bytes"), "{error}");
+    }
+}

@@ -119,7 +119,9 @@ impl Calls {
             [MODE_STREAMING] => self.serve_streaming(&Channel(stream)),
             _ => Err(RpcError::Malformed("a stream begins with an unknown mode".into())),
         });
-        if let Err(error @ (RpcError::Malformed(_) | RpcError::TimedOut)) = served {
+        if let Err(error @ (RpcError::Malformed(_) | RpcError::OverLimit(_) | RpcError::TimedOut)) =
+            served
+        {
             log::debug!("a call from the server is dropped: {error}");
         }
     }
@@ -127,15 +129,19 @@ impl Calls {
     fn serve_calls(&self, stream: &Stream) -> Result<(), RpcError> {
         loop {
             let mut header: Header = receive(stream)?.decode()?;
-            let request = receive(stream)?;
-            let reply = match self.handlers.get(header.service_method.as_str()) {
-                Some(handler) => handler(&request, stream.ended()),
-                None => Err(unknown(&header.service_method)),
+            let request = receive(stream);
+            let reply = match (&request, self.handlers.get(header.service_method.as_str())) {
+                (Ok(request), Some(handler)) => handler(request, stream.ended()),
+                (Ok(_), None) => Err(unknown(&header.service_method)),
+                (Err(error @ RpcError::OverLimit(_)), _) => Err(error.to_string()),
+                (Err(error), _) => return Err(error.clone()),
             };
             header.error = reply.as_ref().err().cloned().unwrap_or_default();
             // A body follows an error too.
             let body = reply.or_else(|_| Message::encode(&json!({})))?;
             send(stream, &[Message::encode(&header)?.as_bytes(), body.as_bytes()].concat())?;
+            // The rest of a request that is over a limit is unread, so no other can follow it.
+            request?;
         }
     }
 
@@ -151,7 +157,8 @@ impl Calls {
         let error = if handler.is_some() { String::new() } else { unknown(&method) };
         send(stream, Message::encode(&json!({ "Error": error }))?.as_bytes())?;
         let Some(handler) = handler else { return Ok(()) };
-        if let Err(CallError { code, message }) = handler(&receive(stream)?, channel) {
+        let served = receive(stream).map_err(CallError::from).and_then(|it| handler(&it, channel));
+        if let Err(CallError { code, message }) = served {
             let error = json!({ "Error": { "Message": message, "Code": code } });
             send(stream, Message::encode(&error)?.as_bytes())?;
         }

@@ -13,6 +13,8 @@ pub(crate) enum RpcError {
     Cancelled,
     #[error("a message is malformed: {0}")]
     Malformed(String),
+    #[error("a message is over the limit of {0}")]
+    OverLimit(String),
     #[error("{0}")]
     Tls(String),
 }

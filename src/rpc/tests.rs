@@ -125,7 +125,27 @@ fn a_blocking_call_ends_when_it_is_cancelled_or_the_client_is_closed() {
 fn an_endless_reply_is_refused() {
     let reply = [values(&[json!({})]), vec![0xdb, 0xff, 0xff, 0xff, 0xff]].concat();
     let address = server(move |id, _| Some(on_stream(id, &reply))).0;
-    assert!(matches!(call(&client(&address, &[])), Err(RpcError::Malformed(_))));
+    assert_eq!(call(&client(&address, &[])), Err(RpcError::OverLimit("67108864 bytes".into())));
+}
+
+#[test]
+fn a_server_is_told_that_its_request_is_over_the_limit() {
+    let (answered, answers) = bounded(1);
+    let (address, _) = server(move |id, body| {
+        if id == 2 {
+            return answered.send(body).ok().map(|()| Vec::new());
+        }
+        // The head of a string of 1 MiB.
+        let mut request = values(&[json!(1), json!({"ServiceMethod": "A"})]);
+        request.extend([0xdb, 0, 0x10, 0, 0]);
+        let reply = values(&[json!({}), json!("done")]);
+        Some([frame(1, 1, 2, 0), on_stream(2, &request), on_stream(id, &reply)].concat())
+    });
+    let client = client(&address, &[]);
+    call(&client).unwrap();
+    let bytes = answers.recv_timeout(Duration::from_secs(60)).unwrap();
+    let header: Value = rmp_serde::from_read(&bytes[..]).unwrap();
+    assert_eq!(header["Error"], "a message is over the limit of 1048576 bytes");
 }
 
 #[test]

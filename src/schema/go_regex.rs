@@ -1,5 +1,16 @@
 //! Regular expressions as Go spells them.
 
+/// Why a pattern has not compiled within `size_limit` bytes. The crate's error has no kind, and does
+/// not name the limit.
+pub(crate) fn describe(error: &regex_lite::Error, size_limit: usize) -> String {
+    match regex_lite::RegexBuilder::new("a").size_limit(0).build() {
+        Err(too_large) if too_large == *error => {
+            format!("it compiles to over the limit of {} KiB: repeat less", size_limit >> 10)
+        }
+        _ => error.to_string(),
+    }
+}
+
 /// `pattern`, as `regex_lite` must be given it to match what it matches in Go.
 ///
 /// Go takes more characters as themselves: `\<`, a `{` that starts no count, all between `\Q` and

@@ -365,3 +365,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_limits_on_tokens_and_on_single_arguments_are_named() {
+    let matching = |pattern: String| format!("{{{{ regexMatch `{pattern}` `` }}}}");
+    assert_eq!(render(&matching("()".repeat(100))).outcome, complete("true"));
+    for (text, words) in [
+        (matching("()".repeat(101)), "100 groups"),
+        (matching("a".repeat((64 << 10) + 1)), "65536 bytes"),
+        (matching("(?:a{1000}){1000}".into()), "512 KiB"),
+        ("{{ sockaddr (sprig_repeat 4097 ` `) }}".into(), "4096 bytes"),
+        (format!("{{{{ print{} }}}}", " .".repeat(1_000_000)), "1000000 tokens"),
+    ] {
+        let error = error(&text);
+        assert!(error.message.contains(words), "{error:?}");
+    }
+}

@@ -111,3 +111,28 @@ fn follow<V: PartialEq>(latest: &Latest<V>, mut fetch: Fetch<V>, cancel: &Cancel
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_beyond_the_limit_is_refused_until_another_has_no_reader() {
+        let queries = SharedQueries::<u8>::default();
+        let read = |number: usize, subscriber: &mut Subscriber| {
+            queries.read(&number.to_string(), subscriber, |_, cancel| {
+                cancel.wait(Duration::from_hours(1));
+                Ok((1, 0))
+            })
+        };
+        let (mut one, mut rest) = (Subscriber::default(), Subscriber::default());
+        read(0, &mut one).unwrap();
+        for number in 1..2048 {
+            read(number, &mut rest).unwrap();
+        }
+        assert!(read(2048, &mut rest).unwrap_err().contains("limit of 2048"));
+        read(1, &mut rest).unwrap();
+        drop(one);
+        read(2048, &mut rest).unwrap();
+    }
+}

@@ -11,6 +11,8 @@ mod hcl_json;
 #[cfg(feature = "jobs")]
 mod inputs;
 mod jobs;
+#[cfg(feature = "jobs")]
+mod limits;
 mod nomad;
 mod run_time;
 #[cfg(all(feature = "jobs", feature = "csi"))]

@@ -33,6 +33,8 @@ mod kills;
 mod language;
 mod library;
 mod lifecycle;
+#[cfg(feature = "jobs")]
+mod limits;
 mod log_files;
 mod metrics;
 mod node_parity;

@@ -22,6 +22,8 @@ pub(super) struct Environment<'a> {
     /// Each variable's definitions. The last one is the task's.
     definitions: BTreeMap<String, Vec<Definition<'a>>>,
     bytes_made: usize,
+    /// The longest chain that has been named by the template that is being filled in.
+    longest_chain: usize,
     /// The names of node properties that were asked for, and that the node lacks.
     missing: BTreeSet<String>,
 }
@@ -30,7 +32,8 @@ pub(super) struct Environment<'a> {
 enum Definition<'a> {
     Template(&'a str),
     BeingFilled,
-    Value(String),
+    /// With the length of the longest chain of templates that has made it.
+    Value(String, usize),
 }
 
 /// A task's variables, filled in.
@@ -41,12 +44,18 @@ pub(in crate::alloc) struct Filled {
 
 impl<'a> Environment<'a> {
     pub(super) fn new(node: &'a Map) -> Self {
-        Self { node, definitions: BTreeMap::new(), bytes_made: 0, missing: BTreeSet::new() }
+        Self {
+            node,
+            definitions: BTreeMap::new(),
+            bytes_made: 0,
+            longest_chain: 0,
+            missing: BTreeSet::new(),
+        }
     }
 
     /// Defines a variable whose value names nothing.
     pub(super) fn set(&mut self, name: &str, value: String) {
-        self.define(name, Definition::Value(value));
+        self.define(name, Definition::Value(value, 0));
     }
 
     /// Defines a variable whose value may name any other. Its own name means its earlier value.
@@ -119,19 +128,24 @@ impl<'a> Environment<'a> {
         else {
             return Ok(None);
         };
-        let template = match &definitions[index] {
-            Definition::Template(template) => *template,
-            Definition::Value(value) => return Ok(Some(value.clone())),
+        let (value, chain) = match definitions[index].clone() {
+            Definition::Value(value, chain) if depth + chain <= MAX_DEPTH => (value, chain),
+            Definition::Template(template) if depth < MAX_DEPTH => {
+                self.replace(name, index, Definition::BeingFilled);
+                let outer = std::mem::take(&mut self.longest_chain);
+                let value = self.fill(template, depth + 1)?;
+                let chain = std::mem::replace(&mut self.longest_chain, outer) + 1;
+                self.replace(name, index, Definition::Value(value.clone(), chain));
+                (value, chain)
+            }
             Definition::BeingFilled => return Ok(None),
+            Definition::Value(..) | Definition::Template(_) => {
+                return Err(format!(
+                    "over {MAX_DEPTH} variables each name the next: shorten the chain"
+                ));
+            }
         };
-        if depth == MAX_DEPTH {
-            return Err(format!(
-                "over {MAX_DEPTH} variables each name the next: shorten the chain"
-            ));
-        }
-        self.replace(name, index, Definition::BeingFilled);
-        let value = self.fill(template, depth + 1)?;
-        self.replace(name, index, Definition::Value(value.clone()));
+        self.longest_chain = self.longest_chain.max(chain);
         Ok(Some(value))
     }
 
@@ -207,6 +221,21 @@ mod tests {
         assert_eq!(chain(64, 1), None);
         assert!(chain(50_000, 1).unwrap().contains("over 64 variables"));
         assert!(chain(60, 2).unwrap().contains("limit of 8 MiB"));
+    }
+
+    #[test]
+    fn the_limit_on_a_chain_holds_in_any_order_of_its_names() {
+        // Each step has no factor in common with 67, so it gives every link a name of its own.
+        for step in [1, 2, 29, 66] {
+            let error = |length: usize| {
+                let name = |n: usize| format!("v{:02}", (n + 1) * step % 67);
+                let link = |n| (name(n), format!("${{{}}}${{PATH}}", name(n + 1)));
+                let links = Vec::from_iter((0..length).map(link));
+                filled(&Vec::from_iter(links.iter().map(|(name, value)| (&**name, &**value)))).err()
+            };
+            assert_eq!(error(64), None, "{step}");
+            assert!(error(65).is_some_and(|it| it.contains("over 64 variables")), "{step}");
+        }
     }
 
     proptest! {

@@ -188,3 +188,22 @@ pub(super) fn if_present<T>(path: &Path, result: io::Result<T>) -> io::Result<Op
         Err(cause) => Err(io::Error::new(cause.kind(), format!("cannot read {path:?}: {cause}"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_lists_at_most_100000_files() {
+        let dir = tempfile::tempdir().unwrap();
+        for number in 0..1000 {
+            fs::write(dir.path().join(number.to_string()), "").unwrap();
+        }
+        let (mut scan, pattern) = (Scan::default(), Pattern::new("7").unwrap());
+        for _ in 0..100 {
+            assert_eq!(scan.list(dir.path(), &pattern).unwrap(), ["7"]);
+        }
+        let error = scan.list(dir.path(), &pattern).unwrap_err();
+        assert!(error.to_string().contains("over 100000 files"), "{error}");
+    }
+}

@@ -298,6 +298,7 @@ pub(super) mod tests {
             ("image_pull_timeout", json!({"image_pull_timeout": "soon"})),
             ("oom_score_adj", json!({"oom_score_adj": 1001})),
             ("container_exists_attempts", json!({"container_exists_attempts": -1})),
+            ("container_exists_attempts", json!({"container_exists_attempts": 1001})),
             ("pull_activity_timeout", json!({"pull_activity_timeout": "59s"})),
         ] {
             let error = settings(config).check().unwrap_err();

@@ -51,6 +51,9 @@ pub(super) fn task_names(alloc: &Fetched) -> Vec<String> {
 impl Converter {
     /// An error says what hostler lacks, or what the servers have left out.
     pub(super) fn spec(&mut self, alloc: &Fetched, key: &KeyFile) -> Result<AllocSpec, String> {
+        if let Some(limit) = &alloc.passed_limit {
+            return Err(format!("it is over the limit of {limit}: make its job smaller"));
+        }
         let job = alloc.job.as_ref().ok_or("the servers have sent no job")?;
         let extras: JobExtras = job.decode().map_err(|error| error.to_string())?;
         let is_known = |(known, group, ..): &(Message, String, _, _)| {
@@ -162,4 +165,17 @@ fn ports(group: &Group, given: &fetched::Resources) -> Result<Vec<PortMapping>, 
         })
     });
     shared.chain(of_tasks).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_has_at_most_a_mebibyte() {
+        let read =
+            |bytes| decompress(&snap::raw::Encoder::new().compress_vec(&vec![7; bytes]).unwrap());
+        assert_eq!(read(1 << 20).unwrap().len(), 1 << 20);
+        assert!(read((1 << 20) + 1).unwrap_err().contains("limit of 1048576 bytes"));
+    }
 }

@@ -31,6 +31,9 @@ pub(super) struct Fetched {
     /// It comes with the list, and not with the allocation.
     #[serde(skip)]
     pub(super) migrate_token: Option<String>,
+    /// The limit on a reply that has kept it from being read.
+    #[serde(skip)]
+    pub(super) passed_limit: Option<String>,
 }
 
 /// Whether a client status says that an allocation has ended, or has been given up.
@@ -45,6 +48,11 @@ struct PastState {
 }
 
 impl Fetched {
+    /// Stands for an allocation that no reply can hold.
+    pub(super) fn over_limit(id: &str, alloc_modify_index: u64, limit: String) -> Self {
+        Self { id: id.into(), alloc_modify_index, passed_limit: Some(limit), ..Self::default() }
+    }
+
     /// Its status may not show the last, since the node reports as soon as it is back.
     pub(super) fn disconnections(&self) -> usize {
         self.alloc_states.iter().filter(|state| state.value == "unknown").count()

@@ -102,9 +102,11 @@ impl Watch<'_> {
         if listing.index <= self.index {
             return Ok(false);
         }
-        if listing.allocs.len() > MAX_LISTED || !listing.allocs.keys().all(|id| is_uuid(id)) {
-            let why = format!("a list has over {MAX_LISTED} allocations, or an id that is no UUID");
-            return Err(RpcError::Malformed(why));
+        if listing.allocs.len() > MAX_LISTED {
+            return Err(RpcError::OverLimit(format!("{MAX_LISTED} allocations")));
+        }
+        if !listing.allocs.keys().all(|id| is_uuid(id)) {
+            return Err(RpcError::Malformed("a list has an id that is no UUID".into()));
         }
         self.known.retain(|id, _| listing.allocs.contains_key(id));
         let reported = lock(&member.reported).clone();
@@ -125,8 +127,20 @@ impl Watch<'_> {
 
     /// The leader answers, since a server that lags may take finished work for new.
     fn fetch(&mut self, ids: &[&String], listing: &Listing) -> Result<(), RpcError> {
-        let Allocs { mut allocs } =
-            self.member.call("Alloc.GetAllocs", &json!({"AllocIDs": ids}))?;
+        let mut allocs = match (self.member.call("Alloc.GetAllocs", &json!({"AllocIDs": ids})), ids)
+        {
+            (Ok(Allocs { allocs }), _) => allocs,
+            // To ask for it again would keep every later allocation from the node.
+            (Err(RpcError::OverLimit(limit)), [id]) => {
+                vec![Fetched::over_limit(id, listing.allocs[*id], limit)]
+            }
+            (Err(RpcError::OverLimit(_)), _) => {
+                return ids
+                    .chunks(ids.len().div_ceil(2))
+                    .try_for_each(|ids| self.fetch(ids, listing));
+            }
+            (Err(error), _) => return Err(error),
+        };
         if !allocs.iter().map(|alloc| &alloc.id).eq(ids.iter().copied()) {
             return Err(RpcError::Refused("the leader lacks an allocation that was listed".into()));
         }

@@ -136,10 +136,11 @@ impl State {
         token: Option<String>,
     ) -> Result<Child, TaskError> {
         self.running_job(parent)?;
-        let has_token = |record: &Arc<JobRecord>| token.is_some() && record.token == token;
-        let mut earlier = self.views.children(parent).into_iter().map(|view| view.record);
-        if let Some(earlier) = earlier.find(has_token) {
-            return Ok(Child { id: earlier.id.clone(), is_new: false });
+        if token.is_some()
+            && let Some(earlier) =
+                self.views.children(parent).iter().find(|it| it.record.token == token)
+        {
+            return Ok(Child { id: earlier.record.id.clone(), is_new: false });
         }
         if self.unfinished_children(parent) >= MAX_UNFINISHED_DISPATCHES {
             return Err(Shortage::Room.because(format!(

@@ -13,7 +13,6 @@ pub(in crate::rpc) type Fill<'a> = dyn FnMut(&mut Vec<u8>, usize) -> Result<(), 
 
 /// The bytes of one value. A length over a limit is refused before what it announces is read.
 pub(super) fn read_value(max_bytes: usize, fill: &mut Fill<'_>) -> Result<Vec<u8>, RpcError> {
-    let over = |limit: String| RpcError::Malformed(format!("it is over the limit of {limit}"));
     let mut bytes = Vec::new();
     // The values that are still to come at each level.
     let (mut levels, mut values) = (vec![1], 1);
@@ -29,16 +28,16 @@ pub(super) fn read_value(max_bytes: usize, fill: &mut Fill<'_>) -> Result<Vec<u8
         })?;
         let length = if let Head::Bytes(length) = head { length } else { 0 };
         if bytes.len() as u64 + length > max_bytes as u64 {
-            return Err(over(format!("{max_bytes} bytes")));
+            return Err(RpcError::OverLimit(format!("{max_bytes} bytes")));
         }
         fill(&mut bytes, length as usize)?;
         values += head.children();
         if values > MAX_VALUES {
-            return Err(over(format!("{MAX_VALUES} values")));
+            return Err(RpcError::OverLimit(format!("{MAX_VALUES} values")));
         }
         if head.children() > 0 {
             if levels.len() > MAX_DEPTH {
-                return Err(over(format!("{MAX_DEPTH} levels")));
+                return Err(RpcError::OverLimit(format!("{MAX_DEPTH} levels")));
             }
             levels.push(head.children());
         }

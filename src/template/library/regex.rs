@@ -2,7 +2,7 @@
 
 use regex_lite::{Captures, Regex, RegexBuilder};
 
-use crate::schema::go_regex::translate;
+use crate::schema::go_regex::{describe, translate};
 use crate::template::error::{Failure, Result, or_default};
 use crate::template::function::Type::{Int, Str};
 use crate::template::function::{Call, Function, function};
@@ -59,12 +59,13 @@ fn compile(call: &Call, text: usize) -> Result<Regex> {
             Ok(regex) => break regex,
             // The crate's messages quote nothing of the pattern.
             Err(cause) if size >= MAX_COMPILED_BYTES => {
-                return Err(format!("bad pattern: {cause}").into());
+                return Err(format!("bad pattern: {}", describe(&cause, size)).into());
             }
             Err(_) => size *= 4,
         }
     };
-    if regex.captures_len() > MAX_GROUPS {
+    // The whole match counts as a capture.
+    if regex.captures_len() - 1 > MAX_GROUPS {
         return Err(Failure::limit(format!("the pattern passes the limit of {MAX_GROUPS} groups")));
     }
     call.context.budget.steps(call.bytes(text).len() * size / 4096)?;

@@ -229,6 +229,43 @@ fn new_work_does_not_wait_behind_many_finished_allocations() {
 }
 
 #[test]
+fn allocations_that_pass_a_replys_limit_come_in_smaller_batches_or_fail_alone() {
+    let scene = Scene::new(1, "");
+    let mut deep = scene.service(651);
+    deep["Job"]["TaskGroups"][0]["Tasks"][0]["Config"]["deep"] =
+        (0..100).fold(json!(1), |inner, _| json!([inner]));
+    scene.servers.with(|state| {
+        state.put(deep);
+        // Each has over half of the values that a reply may hold.
+        for number in [652, 653] {
+            let mut large = scene.service(number);
+            large["Metrics"] = vec![0; 530_000].into();
+            state.put(large);
+        }
+    });
+    let _agent = scene.agent();
+    for (number, status) in [(651, "failed"), (652, "running"), (653, "running")] {
+        scene.servers.report_of(&id(number), status);
+    }
+    let log = fs::read_to_string(scene.rig.path("agent.log")).unwrap();
+    assert_contains(log, &["over the limit of 100 levels"]);
+}
+
+#[test]
+fn a_list_of_too_many_allocations_is_refused_and_stops_nothing() {
+    let scene = Scene::new(1, "");
+    let _agent = scene.agent();
+    let pid = scene.run(scene.service(661));
+    let allocs = Value::from_iter((1000..101_001).map(|number| (id(number), 1)));
+    scene.servers.with(|state| state.lagging = Some(json!({"Index": 99, "Allocs": allocs})));
+    wait_until("the refusal", || {
+        let log = fs::read_to_string(scene.rig.path("agent.log")).unwrap();
+        log.contains("over the limit of 100000 allocations")
+    });
+    assert!(process::alive(pid));
+}
+
+#[test]
 fn an_allocation_that_cannot_run_fails_with_the_cause_and_harms_no_other() {
     let scene = Scene::new(1, "");
     let (_agent, servers) = (scene.agent(), &scene.servers);

@@ -8,12 +8,16 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Sender, unbounded};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Value, json};
 
 use crate::support::{Namespace, wait_for};
 
 pub const TTL: Duration = Duration::from_secs(1);
+
+/// What may be sent on a stream before the node has read any of it.
+const WINDOW: usize = 256 << 10;
 
 pub struct Request {
     pub server: usize,
@@ -169,10 +173,11 @@ pub fn id(number: u32) -> String {
     format!("{number:08x}-0000-4000-8000-{:012x}", std::process::id())
 }
 
-/// Speaks as much yamux as small calls need.
+/// Speaks as much yamux as small requests need.
 fn serve(shared: &Shared, server: usize, mut socket: TcpStream) -> io::Result<()> {
     let writer = Arc::new(Mutex::new(socket.try_clone()?));
     let mut streams = BTreeMap::<u32, Vec<u8>>::new();
+    let mut credits = BTreeMap::<u32, Sender<usize>>::new();
     socket.read_exact(&mut [0])?;
     loop {
         let mut header = [0; 12];
@@ -187,6 +192,9 @@ fn serve(shared: &Shared, server: usize, mut socket: TcpStream) -> io::Result<()
         match (kind, is_syn) {
             (2, true) => send(&writer, 2, 2, 0, length, &[])?,
             (_, true) => send(&writer, 1, 2, stream, 0, &[])?,
+            // The node has closed the stream.
+            (1, _) if header[3] & 4 != 0 => _ = credits.remove(&stream),
+            (1, _) => _ = credits.get(&stream).map(|it| it.send(length as usize)),
             _ => {}
         }
         if body.is_empty() {
@@ -197,12 +205,22 @@ fn serve(shared: &Shared, server: usize, mut socket: TcpStream) -> io::Result<()
         let mut next = || rmp_serde::from_read(&mut request).ok().map(|Lossy(value)| value);
         let Some((head, arguments)) = next().zip(next()) else { continue };
         streams.remove(&stream);
+        let (credit, granted) = unbounded();
+        credits.insert(stream, credit);
         let (shared, writer) = (shared.clone(), writer.clone());
         thread::spawn(move || {
             let method = head["ServiceMethod"].as_str().unwrap();
             let Some(reply) = answer(&shared, server, method, &arguments) else { return };
             let bytes = [&head, &reply].map(|value| rmp_serde::to_vec(value).unwrap()).concat();
-            let _ = send(&writer, 0, 0, stream, bytes.len() as u32, &bytes);
+            let mut rest = &bytes[..];
+            for window in [WINDOW].into_iter().chain(granted) {
+                let (part, later) = rest.split_at(window.min(rest.len()));
+                if send(&writer, 0, 0, stream, part.len() as u32, part).is_err() || later.is_empty()
+                {
+                    return;
+                }
+                rest = later;
+            }
         });
     }
 }

@@ -3,5 +3,6 @@
 mod claims;
 mod commands;
 mod faults;
+mod limits;
 mod recovery;
 mod scene;

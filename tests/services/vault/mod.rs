@@ -1,5 +1,6 @@
 //! Tasks on one machine, against a real Vault.
 
+mod limits;
 mod outages;
 mod secrets;
 mod tokens;

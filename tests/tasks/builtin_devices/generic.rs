@@ -208,6 +208,7 @@ fn a_block_that_cannot_work_is_refused_with_its_key() {
         (vec![block(json!({"extra_paths": [""]}))], "extra_paths"),
         (vec![block(json!({"name": "a/b"}))], "name is"),
         (vec![block(json!({"count": 0}))], "count is 0"),
+        (vec![block(json!({"count": 1001}))], "from 1 to 1000"),
         (vec![block(json!({"permissions": "rx"}))], "permissions is"),
         (vec![block(json!({"task_path": "/dev/../x"}))], "task_path is"),
         (vec![block(json!({"usb": {"vendor": "acme"}}))], "usb.vendor is"),
@@ -294,4 +295,19 @@ fn usb_devices_are_found_through_sysfs() {
         let paths = given["Devices"].as_array().unwrap().iter().map(|it| &it["TaskPath"]);
         assert_eq!(Vec::from_iter(paths.filter_map(Value::as_str)), nodes);
     }
+}
+
+#[test]
+fn the_plugin_reports_at_most_10000_ids() {
+    let rig = Rig::new();
+    for number in 0..10 {
+        make_node(&rig, &format!("dev/tty{number}"));
+    }
+    let shared = with(zigbee(&rig, "dev/tty*"), json!({"count": 1000}));
+    let host = hosting::start(builder(std::slice::from_ref(&shared)));
+    assert_eq!(ids(&rig, &host.node(), ZIGBEE).len(), 10_000);
+    make_node(&rig, "other");
+    let host = hosting::start(builder(&[shared, zigbee(&rig, "other")]));
+    let status = hosting::status(&host.node(), "generic-device");
+    assert_contains(status.last_error.unwrap(), &["over 10000 devices"]);
 }

@@ -221,3 +221,28 @@ fn is_name(name: &str, also: &str) -> bool {
         && name.ends_with(is_plain)
         && name.chars().all(|c| is_plain(c) || "_-.".contains(c) || also.contains(c))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spec_has_at_most_2000_devices_and_200000_edits() {
+        // Each device has the 99 edits of the spec, and the first has `own` more than the others.
+        let load = |devices: usize, own: usize| {
+            let edits = |count| serde_json::json!({"env": vec!["A=b"; count]});
+            let device = |number| {
+                let edits = edits(if number == 0 { 1 + own } else { 1 });
+                serde_json::json!({"name": format!("d{number}"), "containerEdits": edits})
+            };
+            let spec = serde_json::json!({
+                "cdiVersion": "1.0.0", "kind": "a/b", "containerEdits": edits(99),
+                "devices": Vec::from_iter((0..devices).map(device)),
+            });
+            Spec::parse("a.json".as_ref(), &spec.to_string()).err()
+        };
+        assert_eq!(load(2000, 0), None);
+        assert!(load(2001, 0).unwrap().contains("1 to 2000"));
+        assert!(load(2000, 1).unwrap().contains("over 200000 edits"));
+    }
+}

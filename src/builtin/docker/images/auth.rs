@@ -184,4 +184,12 @@ mod tests {
             assert!(error.message().contains(named), "{error}");
         }
     }
+
+    #[test]
+    fn a_file_has_at_most_16_mebibytes() {
+        let file = |bytes: usize| " ".repeat(bytes - 2) + "{}";
+        assert!(find(&file(16 << 20), "r").is_ok());
+        let error = find(&file((16 << 20) + 1), "r").unwrap_err();
+        assert!(error.message().contains("over 16 MiB"), "{error}");
+    }
 }

@@ -29,8 +29,13 @@ impl Reference {
             part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@[]".contains(c))
         };
+        if name.len() > MAX_BYTES {
+            return Err(PluginError::invalid(format!(
+                "{key} is longer than the limit of {MAX_BYTES} bytes: shorten it"
+            )));
+        }
         // To the engine, an empty tag asks for every tag.
-        if name.len() > MAX_BYTES || !name.split('/').all(fits) || name.ends_with([':', '@']) {
+        if !name.split('/').all(fits) || name.ends_with([':', '@']) {
             return Err(PluginError::invalid(format!(
                 "{key} {:?} is not an image's name: write [REGISTRY/]NAME[:TAG][@DIGEST]",
                 shorten(text, 200)
@@ -113,5 +118,12 @@ mod tests {
         for text in ["", "a:", "a@", "a/../b", "/a", "a//b", "a?x=1", "-a", "a\n"] {
             assert!(Reference::parse("image", text).is_err(), "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_name_has_at_most_a_kibibyte() {
+        assert!(Reference::parse("image", &"a".repeat(1024)).is_ok());
+        let error = Reference::parse("image", &"a".repeat(1025)).unwrap_err();
+        assert!(error.message().contains("limit of 1024 bytes"), "{error}");
     }
 }

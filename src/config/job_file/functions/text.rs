@@ -108,7 +108,9 @@ fn regex_replace(args: &[Value], budget: &Budget) -> Outcome {
         budget.spend(size + pattern.len())?;
         match RegexBuilder::new(&pattern).size_limit(size).build() {
             Ok(regex) => break regex,
-            Err(error) if size >= 128 << 10 => return Err(error.to_string().into()),
+            Err(error) if size >= 128 << 10 => {
+                return Err(go_regex::describe(&error, size).into());
+            }
             Err(_) => size *= 4,
         }
     };
