@@ -100,6 +100,13 @@ impl Keeper {
         self.request(&Request::CollectLogs(limits)).map_err(io::Error::other)
     }
 
+    /// Makes the keeper kill the task and exit when this process has exited.
+    pub(crate) fn end_with_this_process(&self) -> io::Result<()> {
+        let this = Process::of_child(std::process::id())?;
+        let connection = self.send(&Request::EndWithHost, &[this.pidfd()]);
+        connection.and_then(|it| Self::reply(&it)).map_err(io::Error::other)
+    }
+
     /// The FIFOs for the task's stdout and stderr.
     pub(crate) fn fifo_paths(&self) -> [PathBuf; 2] {
         Stream::BOTH.map(|stream| self.keeper_dir.dir().join(self.keeper_dir.fifo_name(stream)))

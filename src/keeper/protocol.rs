@@ -47,6 +47,8 @@ pub(super) enum Request {
     IsFollowed,
     /// Tells the follower why some output never reached the FIFOs.
     ReportLoss(String),
+    /// With a pidfd attached. The keeper ends when that process has exited.
+    EndWithHost,
 }
 
 /// How much of each of a task's two streams is kept.

@@ -71,6 +71,8 @@ struct Server {
     signals: Signals,
     logs: Logs,
     run: Option<Run>,
+    /// The pidfd of a host that keeps no state, whose tasks no other host could find.
+    host: Option<OwnedFd>,
     last_call: Instant,
     /// Set by SIGTERM. The keeper exits once the task has ended.
     shutting_down: bool,
@@ -113,6 +115,7 @@ impl Server {
             signals,
             logs,
             run,
+            host: None,
             last_call,
             shutting_down: false,
             done: false,
@@ -122,7 +125,11 @@ impl Server {
 
     fn serve(mut self) {
         while !self.done {
-            let ready = self.wait();
+            let mut ready = self.wait();
+            if self.host.is_some() && ready.pop() == Some(true) {
+                self.end();
+                break;
+            }
             let (logs, callers) = ready[2..].split_at(self.logs.poll_fds().len());
             if logs.contains(&true) {
                 self.logs.copy();
@@ -166,12 +173,13 @@ impl Server {
         self.logs.finish();
     }
 
-    /// Which are ready: signals, the listener, those of the logs, and each caller that waits.
+    /// Which are ready: signals, the listener, those of the logs, each caller that waits, and the host.
     fn wait(&self) -> Vec<bool> {
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let mut fds = vec![readable(self.signals.0.as_fd()), readable(self.listener.as_fd())];
         fds.extend(self.logs.poll_fds());
         fds.extend(self.run.iter().flat_map(Run::callers).map(readable));
+        fds.extend(self.host.iter().map(|host| readable(host.as_fd())));
         if poll(&mut fds, Timespec::try_from(DIRECTORY_CHECK_INTERVAL).ok().as_ref()).is_err() {
             sleep(SHORTAGE_PAUSE);
         }
@@ -222,6 +230,10 @@ impl Server {
             Ok((Request::ReportLoss(why), _)) => {
                 self.logs.report_loss(&why);
                 Ok(())
+            }
+            Ok((Request::EndWithHost, mut fds)) => {
+                self.host = fds.pop();
+                self.host.as_ref().map(drop).ok_or_else(no_descriptors)
             }
             Ok((Request::Drain, _)) => {
                 self.logs.drain();

@@ -110,3 +110,14 @@ fn a_broken_connection_is_reported_as_a_loss() {
     assert_eq!((code, &stdout[..]), (Some(1), &b""[..]), "{stderr}");
     assert!(stderr.contains("some of its output is lost"), "{stderr}");
 }
+
+#[test]
+fn sigkill_of_the_command_removes_the_container() {
+    let (sandbox, image) = (Sandbox::new(), Image::new());
+    let script = "trap exit TERM; echo ready; sleep 600 & wait";
+    let mut run = start(&sandbox, &job("docker", &image.name, script, ""));
+    run.0.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+    run.0.kill().unwrap();
+    finish(&sandbox, run);
+    assert_eq!(containers(&image), "");
+}

@@ -1,6 +1,7 @@
 //! `hostler run` and `hostler validate JOB`, with no agent.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Child;
 
 use crate::hosting::assert_contains;
@@ -45,7 +46,7 @@ fn follows_output_across_rotated_files() {
 /// Starts `hostler run`, and waits for the task's first line.
 fn running(rig: &Rig, job: &str) -> Child {
     rig.write("job.hcl", job);
-    let mut run = rig.command(&["run", "job.hcl"]).spawn().unwrap();
+    let mut run = rig.command(&["run", "job.hcl"]).process_group(0).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert_eq!(line, "ready\n");
@@ -70,6 +71,35 @@ fn ctrl_c_reaches_the_task_and_a_second_kills_it() {
     process::signal(run.id(), Signal::INT);
     assert_eq!(Ran::of(run).code, Some(137));
     rig.assert_nothing_is_left();
+}
+
+#[test]
+fn sigkill_of_the_commands_process_group_stops_the_task_in_order() {
+    let rig = Rig::serving("exec");
+    let script = format!("trap 'echo bye; exit' INT; {IDLE}");
+    for (driver, is_suspended) in [("raw_exec", false), ("hostler-exec", false), ("exec", true)] {
+        let run = running(&rig, &job(driver, &script, "kill_signal = \"SIGINT\""));
+        if is_suspended {
+            let both = [run.id(), process::children(run.id())[0]];
+            process::signal(run.id(), Signal::TSTP);
+            wait_until("both to stop", || both.map(process::state) == [Some('T'); 2]);
+        }
+        let group = rustix::process::Pid::from_child(&run);
+        rustix::process::kill_process_group(group, Signal::KILL).unwrap();
+        assert_eq!(Ran::of(run).stdout, "bye\n", "{driver}");
+        rig.assert_nothing_is_left();
+    }
+}
+
+#[test]
+fn sigkill_of_the_host_itself_kills_the_task() {
+    let rig = Rig::new();
+    let script = format!("echo $$ >{:?}; {IDLE}", rig.path("pid"));
+    let mut run = running(&rig, &job("raw_exec", &script, ""));
+    let task = std::fs::read_to_string(rig.path("pid")).unwrap().trim().parse().unwrap();
+    process::signal(process::children(run.id())[0], Signal::KILL);
+    assert_eq!(run.wait().unwrap().signal(), Some(9));
+    wait_until("every process to end", || !process::alive(task) && rig.processes().is_empty());
 }
 
 #[test]

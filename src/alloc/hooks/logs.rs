@@ -88,6 +88,9 @@ pub(in crate::alloc) fn collect(scope: &TaskScope, capabilities: &Capabilities) 
     }
     let (keeper, logs) = (task.keeper(), task.spec().logs);
     keeper.ensure(shared.host.context.keeper.as_deref())?;
+    if !shared.host.durable {
+        keeper.end_with_this_process()?;
+    }
     let follower = lock(&shared.followers).get(task_id).cloned();
     if let Some(follower) = follower
         && let Some(receiver) = keeper.follow()?

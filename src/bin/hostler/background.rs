@@ -67,7 +67,7 @@ fn wait_for_agent(mut agent: UnixStream) -> io::Result<ExitCode> {
 /// # Safety
 ///
 /// The process must have only one thread.
-unsafe fn fork() -> io::Result<Option<Pid>> {
+pub unsafe fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, the child inherits no lock that is held.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),

@@ -131,12 +131,13 @@ fn the_network_of_a_lost_record_or_of_a_killed_run_is_removed() {
     );
     let run = machine.spawn_agent(&mut machine.inside(&["run", file.to_str().unwrap()]));
     let page = machine.page(8080);
-    run.end(Signal::KILL);
     let other = group(&task("t", "raw_exec", "true", ""));
     machine.run(&other).ok();
     assert_eq!(machine.page(8080), page);
     let pid = fs::read_to_string(machine.path("pid")).unwrap().trim().parse().unwrap();
-    process::end(pid, process::start_time(pid).unwrap());
+    process::signal(process::children(run.pid())[0], Signal::KILL);
+    run.wait();
+    crate::support::wait_until("the task to end with its host", || !process::alive(pid));
     machine.run(&other).ok();
     machine.assert_no_trace();
 }

@@ -14,6 +14,7 @@ mod logs;
 pub mod node;
 pub mod nomad;
 mod output;
+mod relay;
 pub mod run;
 #[cfg(feature = "jobs")]
 pub mod service;

@@ -17,7 +17,7 @@ use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use super::flags::{JobFlags, PreserveFlags};
 use super::output::{Printer, exit_code};
-use super::{agent, task, validate};
+use super::{agent, relay, task, validate};
 use crate::common::Common;
 use crate::failure::{Failure, Outcome};
 use crate::show::{self, Progress};
@@ -71,7 +71,8 @@ pub fn run(args: Args, common: &Common) -> Outcome {
         let builder = common.settings()?.builder;
         #[cfg(feature = "jobs")]
         let builder = if reads_variables { builder.stateless_with_variables()? } else { builder };
-        alone(file.job, builder.stateless(), common)
+        // SAFETY: nothing above leaves a thread running.
+        unsafe { relay::in_child(|| alone(file.job, builder.stateless(), common)) }
     }
 }
 
