@@ -13,6 +13,7 @@ mod fingerprint;
 mod interrupts;
 mod kills;
 mod manual;
+mod package;
 mod peers;
 pub(crate) mod rig;
 mod state;
