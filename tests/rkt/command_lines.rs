@@ -71,10 +71,14 @@ fn memory_max_is_the_limit_and_minus_one_is_none() {
 }
 
 #[test]
-fn checks_are_off_only_without_a_trust_prefix() {
+fn only_the_checks_that_a_task_names_are_off() {
+    let rkt = Rkt::stand_in();
+    let mut unsigned = rkt.task(IDLE, json!({"insecure_options": []}));
+    let error = unsigned.start(&rkt.hosted.driver).err().unwrap();
+    assert!(error.message().contains("signature"), "{error}");
     for (more, start) in [
-        (json!({}), "--insecure-options=all --debug=false "),
-        (json!({"trust_prefix": "localhost"}), "--debug=false "),
+        (json!({"insecure_options": ["image"]}), "--insecure-options=image --debug=false "),
+        (json!({"insecure_options": [], "trust_prefix": "localhost"}), "--debug=false "),
     ] {
         let rkt = Rkt::stand_in();
         rkt.ready(&mut rkt.task(IDLE, more));

@@ -78,6 +78,7 @@ impl Rkt {
     /// A `config` block that runs `script`, with the keys of `more`.
     fn block(&self, script: &str, more: &Value) -> Value {
         let mut block = json!({"image": self.image, "command": "/bin/sh", "args": ["-c", script]});
+        block["insecure_options"] = json!(["image"]);
         block.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         block
     }

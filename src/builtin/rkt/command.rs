@@ -12,11 +12,7 @@ use crate::plugin::PluginError;
 const MAX_ENV_LINE: usize = 65_000;
 
 fn begin(settings: &Settings, command: &str) -> Vec<String> {
-    let insecure = match settings.insecure_options.join(",") {
-        // With no key to trust, no signature could be checked.
-        none if none.is_empty() && settings.trust_prefix.is_empty() => "all".into(),
-        named => named,
-    };
+    let insecure = settings.insecure_options.join(",");
     let mut all = Vec::from_iter(option("insecure-options", &insecure));
     all.extend([format!("--debug={}", settings.debug), command.into()]);
     all

@@ -29,6 +29,8 @@ use crate::schema::{Spec, Type};
 const IMAGE: &str = "image";
 /// A kind of created resource: all the pods of one [`owner`].
 const PODS: &str = "pods";
+const UNSIGNED_IMAGE_HELP: &str = "rkt takes only an image that a trusted key has signed: set \
+    trust_prefix, or for an unsigned or Docker image set insecure_options = [\"image\"]";
 
 #[derive(Deserialize)]
 #[serde(default)]
@@ -167,7 +169,11 @@ impl Driver for Rkt {
         }
         context.emit(format!("Fetching image {}", settings.shown_image()));
         let fetch = || {
-            cli.fetch(&command::fetch(&settings), task, cancel).map_err(|it| settings.redact(it))
+            let fetched = cli.fetch(&command::fetch(&settings), task, cancel);
+            if fetched.is_err() && !cancel.is_cancelled() && settings.has_default_checks() {
+                context.emit(UNSIGNED_IMAGE_HELP);
+            }
+            fetched.map_err(|it| settings.redact(it))
         };
         if let Some(id) = self.images.acquire(&cli, &owner(task), &settings.image, fetch, cancel)? {
             created.add(IMAGE, id);

@@ -146,6 +146,10 @@ impl Settings {
         if self.net == ["host"] { BTreeMap::new() } else { merged(&self.port_map) }
     }
 
+    pub(super) fn has_default_checks(&self) -> bool {
+        self.insecure_options.is_empty() && self.trust_prefix.is_empty()
+    }
+
     pub(super) fn ignores_port_map(&self) -> bool {
         self.forwarded_ports() != merged(&self.port_map)
     }
