@@ -16,6 +16,8 @@ pub(crate) struct Submission {
     pub(crate) node: Node,
     /// If it is set, the version that must be the latest, or that there must be none.
     pub(crate) expected: Option<Option<u64>>,
+    /// Whether the job directory declares it.
+    pub(crate) is_from_file: bool,
 }
 
 /// The answer to a request for a launch.

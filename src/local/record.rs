@@ -49,6 +49,9 @@ pub(crate) struct JobRecord {
     /// Newest first.
     #[serde(default)]
     pub(crate) deployments: VecDeque<DeploymentRecord>,
+    /// What the job directory last declared, whatever commands have done to the job since.
+    #[serde(default)]
+    pub(crate) from_file: Option<Arc<Job>>,
 }
 
 impl Record for JobRecord {
@@ -68,6 +71,7 @@ impl JobRecord {
             token: None,
             skips_erasure: false,
             deployments: VecDeque::new(),
+            from_file: None,
         }
     }
 

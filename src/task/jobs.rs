@@ -53,15 +53,31 @@ impl Jobs {
     /// A job that is invalid, or that this node cannot take, is refused, and nothing changes.
     /// One whose device is absent is accepted, and waits for it.
     pub fn run(&self, job: &Job) -> Result<Submitted, TaskError> {
-        self.submit(job, None)
+        self.submit(job, None, false)
     }
 
     /// The same, if the job's latest version is `expected`, or with `None` if it is not declared.
     pub fn run_if_version(&self, job: &Job, expected: Option<u64>) -> Result<Submitted, TaskError> {
-        self.submit(job, Some(expected))
+        self.submit(job, Some(expected), false)
     }
 
-    fn submit(&self, job: &Job, expected: Option<Option<u64>>) -> Result<Submitted, TaskError> {
+    /// As [`run`](Self::run), but gives `None` if the last such call declared the same job. So a
+    /// file that has not changed undoes no revert, scaling or stop.
+    #[doc(hidden)] // For the agent's job directory.
+    pub fn run_from_file(&self, job: &Job) -> Result<Option<Submitted>, TaskError> {
+        let view = self.0.view(&job.into());
+        if view.is_some_and(|view| view.record.from_file.as_deref() == Some(job)) {
+            return Ok(None);
+        }
+        self.submit(job, None, true).map(Some)
+    }
+
+    fn submit(
+        &self,
+        job: &Job,
+        expected: Option<Option<u64>>,
+        is_from_file: bool,
+    ) -> Result<Submitted, TaskError> {
         self.shared().check_not_ended()?;
         // A job that is declared as it is stays so, even while its driver is away.
         let node = match self.0.view(&job.into()).is_some_and(|view| view.record.runs(job)) {
@@ -70,7 +86,7 @@ impl Jobs {
                 .and_then(|()| alloc::check_node(self.shared(), job, true))?,
         };
         let (version, changed) =
-            self.0.submit(Submission { job: Arc::new(job.clone()), node, expected })?;
+            self.0.submit(Submission { job: Arc::new(job.clone()), node, expected, is_from_file })?;
         let blocked = self.status(job).ok().and_then(|status| status.blocked);
         let deployment = self.deployments_of(job).into_iter().find(|it| it.job_version == version);
         let deployment_id = deployment.map(|deployment| deployment.id);

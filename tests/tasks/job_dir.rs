@@ -76,6 +76,29 @@ fn good_files_are_applied_and_a_bad_one_leaves_its_job_as_it_was() {
 }
 
 #[test]
+fn only_a_changed_file_undoes_what_a_command_has_done() {
+    let rig = Rig::new();
+    let with_value = |value| service("web", &format!("env {{\n A = \"{value}\"\n }}"));
+    let version = || status(&rig, "web")["Version"].clone();
+    rig.configure(&format!("job_dir = {:?}", rig.dir("jobs")));
+    let mut agent = rig.agent();
+    declare(&rig, &with_value(0));
+    for (value, command, expected) in
+        [(0, "job scale web 2", 1), (1, "job revert web 0", 3), (2, "job stop web", 5)]
+    {
+        rig.write("jobs/web.hcl", with_value(value));
+        cli(&rig, "reload").ok();
+        assert_eq!(version(), expected - 1);
+        cli(&rig, command).ok();
+        agent.end(Signal::TERM);
+        agent = rig.agent();
+        rig.write("jobs/web.hcl", format!("# A comment.\n{}", with_value(value)));
+        cli(&rig, "reload").ok();
+        assert_eq!(version(), expected, "{command}");
+    }
+}
+
+#[test]
 fn a_job_that_the_node_cannot_take_yet_is_tried_again() {
     let rig = Rig::new();
     let with_port = |id| {

@@ -1,4 +1,4 @@
-//! The agent's job directory: each file in it is declared as `job run -detach` would.
+//! The agent's job directory: each new or changed file is declared as `job run -detach` would.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -157,8 +157,8 @@ fn job_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn declare(jobs: &Jobs, path: PathBuf, job: Job) -> Option<Unapplied> {
-    match jobs.run(&job) {
-        Ok(submitted) if submitted.changed => {
+    match jobs.run_from_file(&job) {
+        Ok(Some(submitted)) if submitted.changed => {
             log::info!("job {:?} of {path:?} is now at version {}", job.id, submitted.version);
             None
         }

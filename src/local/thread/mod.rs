@@ -210,7 +210,7 @@ impl State {
 
     fn submit(
         &mut self,
-        Submission { job, node, expected }: Submission,
+        Submission { job, node, expected, is_from_file }: Submission,
     ) -> Result<(u64, bool), TaskError> {
         let id = JobId::from(&*job);
         let old = self.record(&id);
@@ -230,11 +230,15 @@ impl State {
             )));
         }
         let old = old.unwrap_or_else(|| Arc::new(JobRecord::empty(id.clone())));
+        let from_file = is_from_file.then(|| job.clone()).or_else(|| old.from_file.clone());
         if let Some(version) = version.filter(|_| old.runs(&job)) {
+            if from_file != old.from_file {
+                self.save(JobRecord { from_file, ..JobRecord::clone(&old) });
+            }
             return Ok((version, false));
         }
         old.check_successor(&job).map_err(TaskError::Refused)?;
-        let mut record = next_record(&self.manager, &old, job);
+        let mut record = JobRecord { from_file, ..next_record(&self.manager, &old, job) };
         // The times that passed while it was stopped or had another schedule are not made up for.
         record.launched_until = record.launched_until.max(Some(SystemTime::now()));
         dry_run(&self.manager, &record, &node).1?;
