@@ -56,11 +56,6 @@ fn validate_network(shared: &Shared, group: &Group) -> Result<(), TaskError> {
     }
     let refused = |why| ConfigError::new(format!("group {:?}: {why}", group.name));
     super::group_network::maker(group, &capabilities).map_err(refused)?;
-    if group.network.dns.is_some() && group.tasks.iter().all(|it| it.has_builtin_driver("raw_exec"))
-    {
-        let why = "dns would have no effect, since raw_exec tasks have the host's /etc/resolv.conf";
-        return Err(refused(why.into()).with_help("use exec, or remove dns").into());
-    }
     Ok(())
 }
 

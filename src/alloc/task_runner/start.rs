@@ -67,13 +67,6 @@ pub(in crate::alloc) fn start_run(
         ));
     }
     let mut config = sources.config(variables).map_err(invalid)?;
-    if config.dns.is_some()
-        && sources.task.spec().has_builtin_driver("raw_exec")
-        && sources.task.is_first_run()
-    {
-        scope
-            .add_message("it has the host's /etc/resolv.conf, and not its network's dns: use exec");
-    }
     driver.validate(&config).map_err(StartError::Driver)?;
 
     let mut created = sources.task.record.created.clone();

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::cgroup::Overrides;
 use super::denied_ids::DeniedIds;
+use super::isolation::resolv_conf;
 use super::supervisor::{Program, Supervisor, VERSION, work_dir};
 use crate::builtin::runtime::glob;
 use crate::model::{Capabilities, DriverFingerprint, NetworkMode, StoredHandle, TaskConfig};
@@ -91,6 +92,12 @@ impl RawExec {
         program.denied_ids = self.denied_ids.clone();
         program.limits_memory = true;
         program.cgroup_overrides = task.decode()?;
+        if task.dns.is_some() && !rustix::process::geteuid().is_root() {
+            return Err(PluginError::invalid(
+                "only root can give a task its network's dns: run the host as root, or remove dns",
+            ));
+        }
+        program.resolv_conf = task.dns.as_ref().map(resolv_conf);
         if let Some(score) = settings.oom_score_adj {
             if !(0..=1000).contains(&score) {
                 return Err(PluginError::invalid(format!(

@@ -41,6 +41,7 @@ pub(crate) struct Program {
     pub(super) work_dir: Option<PathBuf>,
     pub(super) oom_score_adj: i64,
     pub(super) denied_ids: DeniedIds,
+    pub(super) resolv_conf: Option<String>,
     pub(super) isolation: Option<Isolation>,
     /// Whether the task's `memory` is its limit. An emulator or a runtime needs more than it gives.
     pub(super) limits_memory: bool,
@@ -60,6 +61,7 @@ impl Program {
             work_dir: None,
             oom_score_adj: task.resources.linux.oom_score_adj,
             denied_ids: DeniedIds::default(),
+            resolv_conf: None,
             isolation: None,
             limits_memory: false,
             cgroup_overrides: Overrides::default(),
@@ -121,6 +123,7 @@ impl Supervisor {
             oom_score_adj: program.oom_score_adj,
             user,
             network_namespace: network.map(|network| PathBuf::from(&network.path)),
+            resolv_conf: program.resolv_conf,
             isolation,
             membership,
         };

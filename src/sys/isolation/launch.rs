@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::cgroup::{Cgroup, Membership};
 use super::privileges::{Privileges, User};
 use super::root::Root;
-use super::{Doing, fork, message, signal, transient};
+use super::{Doing, fork, message, resolver, signal, transient};
 use crate::sys::exec::{Exec, explained};
 use crate::sys::{descriptors, files};
 
@@ -42,6 +42,9 @@ pub(crate) struct Launch {
     pub(crate) prefer_local: bool,
     pub(crate) user: Option<User>,
     pub(crate) network_namespace: Option<PathBuf>,
+    /// What it reads in `/etc/resolv.conf`, if it has no isolation.
+    #[serde(default)]
+    pub(crate) resolv_conf: Option<String>,
     pub(crate) isolation: Option<Isolation>,
     /// Its cgroups and cores, apart from those of its isolation.
     #[serde(default)]
@@ -157,6 +160,10 @@ impl Launch {
             File::open(path)
                 .and_then(|file| join(&file))
                 .doing(format_args!("join the network {path:?}"))?;
+        }
+        if let Some(text) = &self.resolv_conf {
+            unshare(UnshareFlags::NEWNS)?;
+            resolver::mount_resolv_conf(text, &self.dir)?;
         }
         if let Some(isolation) = &self.isolation {
             isolation.enter(beside, self.user.as_ref())?;

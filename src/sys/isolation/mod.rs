@@ -9,6 +9,7 @@ pub(crate) mod launch;
 pub(crate) mod message;
 pub(crate) mod mounts;
 pub(crate) mod privileges;
+mod resolver;
 pub(crate) mod root;
 pub(crate) mod signal;
 pub(crate) mod system;

@@ -46,6 +46,8 @@ fn the_tasks_of_a_group_share_a_bridged_network_that_outlives_the_agent() {
         machine.logged("served", "asked"),
         &[&page, "nameserver 10.7.0.53", "search site.test"],
     );
+    let resolver = machine.hostler(&["task", "exec", "plain", "--", "cat", "/etc/resolv.conf"]);
+    assert_contains(resolver.ok(), &["nameserver 10.7.0.53", "search site.test"]);
     assert_contains(machine.logged("java", "asked"), &[&page]);
     assert_contains(
         machine.hostler(&["task", "exec", "plain", "--", "ip", "-br", "address"]).ok(),

@@ -168,9 +168,6 @@ fn a_job_is_refused_with_what_the_machine_lacks() {
         &(network("none", 8080, "hostname = \"a\"") + &task("t", "raw_exec", IDLE, "")),
     );
     assert_contains(refusal(&named), &["\"raw_exec\"", "cannot set a hostname"]);
-    let dns = network("none", 8080, "dns {\n servers = [\"10.7.0.53\"]\n }");
-    let unresolved = service("site", &(dns + &task("t", "raw_exec", IDLE, "")));
-    assert_contains(refusal(&unresolved), &["dns would have no effect", "use exec"]);
     assert_eq!(machine.hostler(&["task", "list", "--json"]).json(), serde_json::json!([]));
 }
 
