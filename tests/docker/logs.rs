@@ -73,6 +73,34 @@ fn a_new_copier_goes_on_where_a_killed_one_stopped() {
     }
 }
 
+#[cfg(feature = "cli")]
+#[test]
+fn more_than_the_engine_keeps_reaches_the_log_files_unchanged() {
+    use hostler::config::{JobFile, JobVariables};
+    use hostler::task::LogStream;
+
+    let rig = Rig::new(json!({}));
+    let job = crate::rig::cli::job("docker", &rig.image.name, r"seq 300000; printf '\377'", "");
+    let job = JobFile::load(rig.sandbox.write("job.hcl", job), &JobVariables::default()).unwrap();
+    let task = rig.host().tasks().run(&job.job).unwrap().remove(0);
+    task.wait_within(3 * DEADLINE).expect("its end");
+    let mut logged = Vec::new();
+    std::io::copy(&mut task.logs(LogStream::Stdout), &mut logged).unwrap();
+    assert!(logged == [numbers(1..=300_000).as_bytes(), b"\xff"].concat(), "{}", logged.len());
+}
+
+#[test]
+fn the_log_is_read_if_the_engine_refuses_to_attach() {
+    let proxy = crate::rig::proxy::Proxy::new();
+    let refusal = || (403, json!({"message": "forbidden"}));
+    proxy.intercept(move |request| request.line.contains("/attach").then(refusal));
+    let rig = Rig::new(json!({"endpoint": proxy.endpoint()}));
+    let (task, handle) = rig.run("seq 99", json!({}));
+    assert!(wait(&handle).is_success());
+    task.expect_closed();
+    assert_eq!((task.stdout(), proxy.requests("/attach").len()), (numbers(1..=99), 1));
+}
+
 #[test]
 fn a_task_whose_output_is_not_collected_still_ends() {
     let unreadable = json!({"logging": {"type": "none"}});

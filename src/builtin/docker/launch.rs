@@ -15,8 +15,8 @@ pub(super) struct Launch<'a> {
     pub body: &'a Value,
     /// How often it is created while an earlier container still has its name.
     pub attempts: u32,
-    /// Gets the container's id before it starts. An error fails the launch.
-    pub before_start: &'a dyn Fn(&str) -> Result<(), PluginError>,
+    /// Gets the container's id before it starts, and whether it is new. An error fails the launch.
+    pub before_start: &'a dyn Fn(&str, bool) -> Result<(), PluginError>,
     /// Gets each of the engine's warnings.
     pub report: &'a dyn Fn(String),
     pub cancel: &'a Cancel,
@@ -29,7 +29,7 @@ impl Launch<'_> {
         let mut attempts_left = self.attempts;
         let created = loop {
             if let Some(running) = self.adopt_or_remove_earlier(shared)? {
-                (self.before_start)(&running.id)?;
+                (self.before_start)(&running.id, false)?;
                 return Ok((running, false));
             }
             attempts_left = attempts_left.saturating_sub(1);
@@ -83,7 +83,7 @@ impl Launch<'_> {
             );
             (self.report)(format!("The Docker engine warns: {warning}"));
         }
-        (self.before_start)(id)?;
+        (self.before_start)(id, true)?;
         let start = shared.engine.post(&["containers", id, "start"]);
         start.run().map_err(|error| self.failed(error))?;
         // It runs now, so an engine that cannot be asked is no reason to remove it.

@@ -244,15 +244,19 @@ impl Driver for Docker {
             return Err(EngineError::Cancelled.doing("start the task"));
         }
         let attempts = [options.container_exists_attempts, self.settings.container_exists_attempts];
-        let prepare_logs = |id: &str| {
-            Logs::of(shared, task, id).prepare().map_err(|cause| {
+        let (name, body) = (plan.name.clone(), plan.prepare()?);
+        // These two ask for no log, and for a container that never waits for its log.
+        let logging = &body["HostConfig"]["LogConfig"];
+        let may_attach = logging["Type"] != "none" && logging["Config"]["mode"] != "non-blocking";
+        let prepare_logs = |id: &str, is_new: bool| {
+            Logs::of(shared, task, id).prepare(may_attach && is_new).map_err(|cause| {
                 PluginError::other(format!("cannot collect the task's output: {cause}"))
                     .caused_by(cause)
             })
         };
         let launch = Launch {
-            name: &plan.name.clone(),
-            body: &plan.prepare()?,
+            name: &name,
+            body: &body,
             attempts: attempts.into_iter().find(|&count| count > 0).unwrap_or(1) as u32,
             before_start: &prepare_logs,
             report: &|warning| context.emit(warning),

@@ -41,7 +41,7 @@ pub(super) fn create(
         name: &sandbox_name(alloc_id),
         body: &body,
         attempts: shared.settings.container_exists_attempts as u32,
-        before_start: &|_| Ok(()),
+        before_start: &|_, _| Ok(()),
         report: &drop,
         cancel: &Cancel::never(),
     };

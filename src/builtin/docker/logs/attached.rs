@@ -1,4 +1,4 @@
-//! Copies a container's output from its own streams, for a task whose every byte is wanted.
+//! Copies a container's output from its own streams.
 //!
 //! The engine's log drops what has been rotated away, and may change bytes that are not UTF-8. An
 //! attached stream does neither, and makes the container wait for a slow reader. It has no replay,
@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, unbounded};
 
 use super::super::engine::{Container, Engine, PROBE_TIMEOUT, RETRY_PAUSE, Stream, read_frame};
 use super::position::Position;
@@ -31,8 +31,45 @@ const EXIT_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
 type Frame = (Stream, Vec<u8>);
 
+/// Calls `may_start` once it is attached or cannot be, and says whether it has copied all output.
+/// If it has not, `position` tells where the engine's log takes over.
+pub(super) fn copy_until_broken(
+    engine: Engine,
+    container: String,
+    mut fifos: [&File; 2],
+    position: &mut Position,
+    position_file: &File,
+    may_start: impl FnOnce(),
+) -> bool {
+    let ((queue, frames), (written, dequeued)) = (unbounded::<Frame>(), unbounded());
+    let ((attaching, attached), (ending, ended)) = (bounded(1), bounded(1));
+    // With no thread, every channel is disconnected.
+    let _ = Thread::spawn("docker-attach", move || {
+        let mut reader = Reader { engine, container, dequeued, queued: 0 };
+        let read = reader.run(|| attaching.send(()).map_err(io::Error::other), |frame| drop(queue.send(frame)));
+        let _ = ending.send(read.is_ok() && reader.has_ended());
+    });
+    let is_attached = attached.recv_timeout(PROBE_TIMEOUT).is_ok();
+    drop(attached);
+    may_start();
+    if !is_attached {
+        return false;
+    }
+    for (stream, bytes) in frames {
+        if fifos[stream as usize].write_all(&bytes).is_err() {
+            return false;
+        }
+        let _ = written.send(bytes.len() + FRAME_OVERHEAD);
+        position.count_attached(stream, &bytes);
+        // If this write fails, a restarted copier repeats lines.
+        let _ = position.write(position_file);
+    }
+    ended.recv() == Ok(true)
+}
+
 /// Calls `attached` once the container may start, and returns when all its output is in the FIFOs.
 ///
+/// It is for a host that follows the output, whose reader may be far behind when the task ends.
 /// The first FIFO is locked meanwhile, so that the next run can wait for this one's output.
 pub(super) fn copy(
     engine: Engine,
@@ -98,7 +135,12 @@ impl Reader {
             self.queued -= self.dequeued.try_iter().sum::<usize>();
             while self.queued > limit {
                 if Instant::now() < next_check {
-                    self.queued -= self.dequeued.recv_deadline(next_check).unwrap_or(0);
+                    match self.dequeued.recv_deadline(next_check) {
+                        Ok(cost) => self.queued -= cost,
+                        Err(RecvTimeoutError::Timeout) => {}
+                        // The container must not wait for a writer that has given up.
+                        Err(RecvTimeoutError::Disconnected) => return Err(io::ErrorKind::BrokenPipe.into()),
+                    }
                     continue;
                 }
                 limit = match self.is_running(EXIT_CHECK_PERIOD) {

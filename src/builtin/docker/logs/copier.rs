@@ -20,6 +20,8 @@ use crate::sys::untrusted;
 
 /// The first argument that makes `hostler-keeper` a copier.
 pub(super) const FLAG: &str = "--docker-logs";
+/// The same, for a container that has yet to start: it reads the log only if it cannot attach.
+pub(super) const ATTACH_FIRST_FLAG: &str = "--docker-logs-attach";
 pub(super) const ATTACH_FLAG: &str = "--docker-attach";
 /// The most that a stamp and the space after it have: `2006-01-02T15:04:05.000000000+07:00 `.
 /// Docker's is always in UTC and nanoseconds. Podman's may have whole seconds, and a zone.
@@ -28,7 +30,7 @@ const MAX_STAMP_BYTES: usize = 36;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// All of `hostler-keeper --docker-logs ENDPOINT CONTAINER STDOUT STDERR`, whose standard input is
-/// the position's file, and of `--docker-attach` with the same arguments. With other arguments it
+/// the position's file, and of the other flags with the same arguments. With other arguments it
 /// does nothing, and gives `None` for an exit code.
 ///
 /// # Safety
@@ -37,7 +39,7 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 pub(crate) unsafe fn copy_docker_logs(arguments: &[OsString]) -> Option<i32> {
     let arguments: [OsString; 5] = arguments.to_vec().try_into().ok()?;
     let [flag, endpoint, container, stdout, stderr] =
-        Some(arguments).filter(|it| it[0] == FLAG || it[0] == ATTACH_FLAG)?;
+        Some(arguments).filter(|it| [FLAG, ATTACH_FIRST_FLAG, ATTACH_FLAG].iter().any(|flag| it[0] == *flag))?;
     let run = || -> io::Result<()> {
         let engine = Engine::new(endpoint.to_string_lossy().parse().map_err(io::Error::other)?);
         let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -55,9 +57,10 @@ pub(crate) unsafe fn copy_docker_logs(arguments: &[OsString]) -> Option<i32> {
         let (copying, ended) = bounded::<()>(0);
         Thread::spawn("docker-logs", move || {
             let _copying = copying;
-            let sinks = [stdout, stderr].map(|path| Sink::open(path.into()));
+            let paths = [stdout, stderr].map(PathBuf::from);
             let container = container.to_string_lossy().into();
-            Copier { engine, container, sinks, file, position }.run();
+            let copier = Copier { engine, container, file, position };
+            if flag == FLAG { copier.run(paths.map(Sink::open)) } else { copier.attach(paths) }
         })?;
         // That thread may be stuck on a FIFO, so this one decides when the process ends.
         while ended.recv_timeout(RETRY_PAUSE) == Err(RecvTimeoutError::Timeout)
@@ -108,16 +111,44 @@ impl Sink {
 struct Copier {
     engine: Engine,
     container: String,
-    sinks: [Sink; 2],
     file: File,
     position: Position,
 }
 
 impl Copier {
-    fn run(mut self) {
+    /// Copies from the container's own streams. If they or the FIFOs break, the log takes over.
+    fn attach(mut self, paths: [PathBuf; 2]) {
+        // The driver starts the container when this line has come.
+        let may_start = || _ = writeln!(io::stderr());
+        let opened = paths.each_ref().map(|path| untrusted::open_task_output(path));
+        if let [Ok(stdout), Ok(stderr)] = &opened {
+            let (engine, id) = (Engine::new(self.engine.endpoint().clone()), self.container.clone());
+            let (fifos, position) = ([stdout, stderr], &mut self.position);
+            if attached::copy_until_broken(engine, id, fifos, position, &self.file, may_start) {
+                drop(opened);
+                return self.finish();
+            }
+        } else {
+            may_start();
+        }
+        let sinks = paths.map(Sink::open);
+        // Nomad's reader would take a moment with no writer for the end of the output.
+        drop(opened);
+        while self.may_be_unstarted() {
+            sleep(RETRY_PAUSE);
+        }
+        self.run(sinks);
+    }
+
+    fn may_be_unstarted(&self) -> bool {
+        let container = self.engine.container(&self.container);
+        container.map_or_else(|it| !it.is_missing(), |it| !it.state.running && it.state.started_at.is_none())
+    }
+
+    fn run(mut self, mut sinks: [Sink; 2]) {
         loop {
             let began = Instant::now();
-            match self.read() {
+            match self.read(&mut sinks) {
                 Ok(true) => break,
                 // The container is gone, or its logging driver cannot be read from.
                 Err(EngineError::ErrorStatus { status: 404 | 501, .. }) => break,
@@ -125,7 +156,11 @@ impl Copier {
                 Ok(false) | Err(_) => sleep(RETRY_PAUSE.saturating_sub(began.elapsed())),
             }
         }
-        drop(self.sinks);
+        drop(sinks);
+        self.finish();
+    }
+
+    fn finish(mut self) {
         self.position.done = true;
         let _ = self.position.write(&self.file);
     }
@@ -136,7 +171,7 @@ impl Copier {
 
     /// Copies until the engine ends the stream, and says whether that was all. A stream that
     /// follows a running container can end short of its last lines, so it never is.
-    fn read(&mut self) -> Result<bool, EngineError> {
+    fn read(&mut self, sinks: &mut [Sink; 2]) -> Result<bool, EngineError> {
         let container = self.engine.container(&self.container)?;
         let follow = container.state.running;
         let call = self.engine.get(&["containers", &self.container, "logs"]).timeout(None);
@@ -158,7 +193,7 @@ impl Copier {
             };
             let (stamp, text) = unstamp(&message);
             if reading.is_new(&mut self.position, stream, stamp) {
-                self.sinks[stream as usize].write(text);
+                sinks[stream as usize].write(self.position.skip_attached(stream, stamp, text));
                 // If this write fails, a restarted copier repeats lines.
                 let _ = self.position.write(&self.file);
             }

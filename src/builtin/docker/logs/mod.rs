@@ -5,7 +5,8 @@
 //! one file in the allocation's directory, which holds how far it has come. The file is locked for
 //! as long as the copier lives, and the copier ends when the file is removed.
 //!
-//! The copier reads the engine's log, unless the host follows the task's output: see [`attached`].
+//! The copier reads the container's own streams: see [`attached`]. If that connection breaks, it goes
+//! on from the engine's log.
 
 mod attached;
 mod copier;
@@ -18,7 +19,7 @@ use std::process::{ChildStderr, Stdio};
 use std::time::{Duration, Instant};
 
 pub(crate) use copier::copy_docker_logs;
-use copier::{ATTACH_FLAG, FLAG};
+use copier::{ATTACH_FIRST_FLAG, ATTACH_FLAG, FLAG};
 use position::Position;
 
 use super::shared::Shared;
@@ -92,18 +93,20 @@ impl Logs {
     }
 
     /// Makes what [`ensure_copier`](Self::ensure_copier) needs, before the container starts.
-    pub(super) fn prepare(&self) -> io::Result<()> {
+    /// Without `may_attach`, only a host that follows the output gets an attached copier.
+    pub(super) fn prepare(&self, may_attach: bool) -> io::Result<()> {
         if self.arguments.is_some() {
             Executable::find(self.keeper.as_deref())?;
         }
         let file = self.create()?;
         let Some(arguments) = &self.arguments else { return Ok(()) };
-        if !self.reader.is_followed()? || file.try_lock().is_err() {
+        let flag = if self.reader.is_followed()? { ATTACH_FLAG } else { ATTACH_FIRST_FLAG };
+        if flag == ATTACH_FIRST_FLAG && !may_attach || file.try_lock().is_err() {
             return Ok(());
         }
         // It writes an empty line once it is attached, and otherwise the reason why it is not.
         let mut message = String::new();
-        if let Some(stderr) = self.launch(ATTACH_FLAG, arguments, file)? {
+        if let Some(stderr) = self.launch(flag, arguments, file)? {
             BufReader::new(stderr.take(1000)).read_line(&mut message)?;
         }
         match &*message {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::super::engine::Stream;
 
 /// It is stored in one write of this size, so that it is never half written.
-const RECORD_BYTES: usize = 256;
+const RECORD_BYTES: usize = 512;
+/// The engine may stamp a message this many nanoseconds after an attached copier has written it.
+const MAX_STAMP_DELAY: u64 = 500_000_000;
 
 /// The stored form. The engine stamps each stream's messages on its own, so each has a mark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +23,22 @@ pub(in super::super) struct Position {
     pub(super) done: bool,
     /// The copier reads the container's own streams, so the marks say nothing.
     pub(super) attached: bool,
+    /// What each stream's log begins with that was copied from the container's own stream.
+    ahead: [Ahead; 2],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+struct Ahead {
+    lines: u64,
+    /// The bytes after the last whole line.
+    bytes: usize,
+    /// No later stamp is of those lines. This ends the count if the log has lost its beginning.
+    until: u64,
+}
+
+fn nanos_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,9 +57,32 @@ impl Position {
 
     /// The position after all that the engine has logged so far.
     pub(super) fn now() -> Self {
-        let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let mark = Mark { stamp: elapsed.as_nanos() as u64, count: 0 };
+        let mark = Mark { stamp: nanos_now(), count: 0 };
         Self { stdout: mark, stderr: mark, ..Self::default() }
+    }
+
+    /// Notes `bytes` that were copied from the container's own stream.
+    pub(super) fn count_attached(&mut self, stream: Stream, bytes: &[u8]) {
+        let ahead = &mut self.ahead[stream as usize];
+        ahead.lines += bytes.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        let after_line = bytes.iter().rev().position(|&byte| byte == b'\n');
+        ahead.bytes = after_line.unwrap_or(ahead.bytes + bytes.len());
+        ahead.until = nanos_now() + MAX_STAMP_DELAY;
+    }
+
+    /// The part of the log's next message that was not copied from the container's own stream.
+    pub(super) fn skip_attached<'a>(&mut self, stream: Stream, stamp: u64, text: &'a [u8]) -> &'a [u8] {
+        let ahead = &mut self.ahead[stream as usize];
+        if ahead.lines > 0 && stamp <= ahead.until {
+            ahead.lines -= u64::from(text.ends_with(b"\n"));
+            return &[];
+        }
+        if ahead.lines > 0 {
+            *ahead = Ahead::default();
+        }
+        let skipped = ahead.bytes.min(text.len());
+        ahead.bytes -= skipped;
+        &text[skipped..]
     }
 
     /// An empty file is the beginning.
@@ -99,6 +140,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_log_goes_on_where_the_attached_stream_broke() {
+        let (early, late) = (nanos_now(), u64::MAX);
+        let whole = [(early, "a\n"), (early, "b"), (early, "b\n"), (late, "cd\n"), (late, "e\n")];
+        for (log, expected) in [(&whole[..], "d\ne\n"), (&whole[2..], "cd\ne\n")] {
+            let mut position = Position::default();
+            for bytes in ["a\nb", "b\n", "c"] {
+                position.count_attached(Stream::Stdout, bytes.as_bytes());
+            }
+            let rest = log.iter().flat_map(|(stamp, text)| {
+                position.skip_attached(Stream::Stdout, *stamp, text.as_bytes())
+            });
+            assert_eq!(Vec::from_iter(rest.copied()), expected.as_bytes());
+        }
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
