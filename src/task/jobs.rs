@@ -85,8 +85,12 @@ impl Jobs {
             false => alloc::validate(self.shared(), job)
                 .and_then(|()| alloc::check_node(self.shared(), job, true))?,
         };
-        let (version, changed) =
-            self.0.submit(Submission { job: Arc::new(job.clone()), node, expected, is_from_file })?;
+        let (version, changed) = self.0.submit(Submission {
+            job: Arc::new(job.clone()),
+            node,
+            expected,
+            is_from_file,
+        })?;
         let blocked = self.status(job).ok().and_then(|status| status.blocked);
         let deployment = self.deployments_of(job).into_iter().find(|it| it.job_version == version);
         let deployment_id = deployment.map(|deployment| deployment.id);

@@ -45,6 +45,36 @@ fn a_link_that_one_run_plants_gives_the_next_nothing_of_the_hosts() {
     }
 }
 
+#[test]
+fn a_source_that_is_replaced_after_its_check_is_not_followed() {
+    let proxy = crate::rig::proxy::Proxy::new();
+    let rig = Rig::new(json!({"endpoint": proxy.endpoint()}));
+    let options = json!({
+        "volumes": ["../alloc/own:/volume", "../alloc/missing/too:/made"],
+        "mount": [{"type": "bind", "source": "../alloc/own/file", "target": "/file"}],
+    });
+    let mut task = rig.task("cat /volume/file /file && touch /made/new", options);
+    let (own, outside) = (task.config.shared_dir().join("own"), rig.sandbox.dir("outside"));
+    fs::create_dir(&own).unwrap();
+    fs::write(own.join("file"), "own\n").unwrap();
+    fs::write(outside.join("file"), "outside\n").unwrap();
+    proxy.intercept(move |request| {
+        if request.line.contains("/start") {
+            fs::rename(&own, own.with_file_name("moved")).unwrap();
+            symlink(&outside, &own).unwrap();
+        }
+        None
+    });
+    let handle = task.start(&rig.docker()).unwrap();
+    assert!(wait(&handle).is_success(), "{}", task.stderr());
+    handle.destroy(false).unwrap();
+    task.expect_closed();
+    assert_eq!(task.stdout(), "own\nown\n");
+    assert!(task.config.shared_dir().join("missing/too/new").exists());
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    assert!(!mounts.contains(task.config.alloc_dir.to_str().unwrap()), "{mounts}");
+}
+
 /// CVE-2026-6959.
 #[test]
 fn a_container_cannot_replace_the_logs_or_their_fifos() {

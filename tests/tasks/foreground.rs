@@ -26,7 +26,12 @@ fn passes_on_the_output_and_the_exit_code() {
 fn raw_exec_has_its_networks_dns_and_the_host_keeps_its_own() {
     let (rig, before) = (Rig::new(), std::fs::read("/etc/resolv.conf").unwrap());
     let network = "network {\n dns {\n servers = [\"127.0.0.9\"]\n }\n }\n";
-    let work = task("work", "raw_exec", "grep nameserver /etc/resolv.conf; ls -d local", "user = \"nobody\"");
+    let work = task(
+        "work",
+        "raw_exec",
+        "grep nameserver /etc/resolv.conf; ls -d local",
+        "user = \"nobody\"",
+    );
     assert_eq!(rig.run(&group(&format!("{network}{work}"))).ok(), "nameserver 127.0.0.9\nlocal\n");
     assert_eq!(std::fs::read("/etc/resolv.conf").unwrap(), before);
     rig.assert_nothing_is_left();

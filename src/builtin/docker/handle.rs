@@ -217,6 +217,7 @@ impl TaskHandle for Handle {
             engine.remove(self.id()).map_err(|error| self.failed("remove", error))?;
         }
         self.logs.end();
+        super::pinned::unpin_sources(&self.stored.config)?;
         self.shared.forget(self.id());
         Ok(())
     }

@@ -16,6 +16,7 @@ mod janitor;
 mod launch;
 mod logs;
 mod options;
+mod pinned;
 mod recovery;
 mod sandbox;
 mod settings;
@@ -244,7 +245,9 @@ impl Driver for Docker {
             return Err(EngineError::Cancelled.doing("start the task"));
         }
         let attempts = [options.container_exists_attempts, self.settings.container_exists_attempts];
-        let (name, body) = (plan.name.clone(), plan.prepare()?);
+        let (name, mut body) = (plan.name.clone(), plan.prepare()?);
+        let unpin = |_: &PluginError| drop(pinned::unpin_sources(task));
+        pinned::pin_sources(task, &mut body["HostConfig"]).inspect_err(unpin)?;
         // These two ask for no log, and for a container that never waits for its log.
         let logging = &body["HostConfig"]["LogConfig"];
         let may_attach = logging["Type"] != "none" && logging["Config"]["mode"] != "non-blocking";
@@ -262,7 +265,7 @@ impl Driver for Docker {
             report: &|warning| context.emit(warning),
             cancel,
         };
-        let (container, _) = launch.run(shared)?;
+        let (container, _) = launch.run(shared).inspect_err(unpin)?;
         adopt(shared, task, &options, &container, &|message| context.emit(message))
     }
 

@@ -60,7 +60,9 @@ fn relay(child: Pid, awaited: &SigSet) -> io::Result<Outcome> {
                 };
                 return Ok(match status.terminating_signal() {
                     Some(signal) => Err(Failure::Interrupted(signal)),
-                    None => Ok(status.exit_status().map_or(ExitCode::FAILURE, super::output::exit_code)),
+                    None => {
+                        Ok(status.exit_status().map_or(ExitCode::FAILURE, super::output::exit_code))
+                    }
                 });
             }
             Caught::SIGTSTP => suspend_both(child)?,

@@ -46,7 +46,8 @@ pub(super) fn copy_until_broken(
     // With no thread, every channel is disconnected.
     let _ = Thread::spawn("docker-attach", move || {
         let mut reader = Reader { engine, container, dequeued, queued: 0 };
-        let read = reader.run(|| attaching.send(()).map_err(io::Error::other), |frame| drop(queue.send(frame)));
+        let read = reader
+            .run(|| attaching.send(()).map_err(io::Error::other), |frame| drop(queue.send(frame)));
         let _ = ending.send(read.is_ok() && reader.has_ended());
     });
     let is_attached = attached.recv_timeout(PROBE_TIMEOUT).is_ok();
@@ -139,7 +140,9 @@ impl Reader {
                         Ok(cost) => self.queued -= cost,
                         Err(RecvTimeoutError::Timeout) => {}
                         // The container must not wait for a writer that has given up.
-                        Err(RecvTimeoutError::Disconnected) => return Err(io::ErrorKind::BrokenPipe.into()),
+                        Err(RecvTimeoutError::Disconnected) => {
+                            return Err(io::ErrorKind::BrokenPipe.into());
+                        }
                     }
                     continue;
                 }

@@ -38,8 +38,8 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// The process must have only one thread.
 pub(crate) unsafe fn copy_docker_logs(arguments: &[OsString]) -> Option<i32> {
     let arguments: [OsString; 5] = arguments.to_vec().try_into().ok()?;
-    let [flag, endpoint, container, stdout, stderr] =
-        Some(arguments).filter(|it| [FLAG, ATTACH_FIRST_FLAG, ATTACH_FLAG].iter().any(|flag| it[0] == *flag))?;
+    let [flag, endpoint, container, stdout, stderr] = Some(arguments)
+        .filter(|it| [FLAG, ATTACH_FIRST_FLAG, ATTACH_FLAG].iter().any(|flag| it[0] == *flag))?;
     let run = || -> io::Result<()> {
         let engine = Engine::new(endpoint.to_string_lossy().parse().map_err(io::Error::other)?);
         let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -122,7 +122,8 @@ impl Copier {
         let may_start = || _ = writeln!(io::stderr());
         let opened = paths.each_ref().map(|path| untrusted::open_task_output(path));
         if let [Ok(stdout), Ok(stderr)] = &opened {
-            let (engine, id) = (Engine::new(self.engine.endpoint().clone()), self.container.clone());
+            let (engine, id) =
+                (Engine::new(self.engine.endpoint().clone()), self.container.clone());
             let (fifos, position) = ([stdout, stderr], &mut self.position);
             if attached::copy_until_broken(engine, id, fifos, position, &self.file, may_start) {
                 drop(opened);
@@ -142,7 +143,10 @@ impl Copier {
 
     fn may_be_unstarted(&self) -> bool {
         let container = self.engine.container(&self.container);
-        container.map_or_else(|it| !it.is_missing(), |it| !it.state.running && it.state.started_at.is_none())
+        container.map_or_else(
+            |it| !it.is_missing(),
+            |it| !it.state.running && it.state.started_at.is_none(),
+        )
     }
 
     fn run(mut self, mut sinks: [Sink; 2]) {

@@ -71,7 +71,12 @@ impl Position {
     }
 
     /// The part of the log's next message that was not copied from the container's own stream.
-    pub(super) fn skip_attached<'a>(&mut self, stream: Stream, stamp: u64, text: &'a [u8]) -> &'a [u8] {
+    pub(super) fn skip_attached<'a>(
+        &mut self,
+        stream: Stream,
+        stamp: u64,
+        text: &'a [u8],
+    ) -> &'a [u8] {
         let ahead = &mut self.ahead[stream as usize];
         if ahead.lines > 0 && stamp <= ahead.until {
             ahead.lines -= u64::from(text.ends_with(b"\n"));
