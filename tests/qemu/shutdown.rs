@@ -17,7 +17,7 @@ use crate::lifecycle::{DEADLINE, Task, wait};
 const SIGNALLED: &str = "terminating on signal";
 
 fn graceful(qemu: &Qemu, then: &str) -> Task {
-    qemu.task(&format!("{AWAIT_BUTTON}asked\n{then}"), json!({"graceful_shutdown": true}))
+    qemu.task(&format!("{AWAIT_BUTTON}asked\n{then}"), json!({}))
 }
 
 #[test]
@@ -78,7 +78,8 @@ fn a_cancelled_stop_sends_no_signal() {
 #[test]
 fn without_it_the_guest_is_not_asked() {
     let qemu = Qemu::new();
-    let mut task = qemu.task(&format!("{AWAIT_BUTTON}{EXIT_3}"), json!({}));
+    let mut task =
+        qemu.task(&format!("{AWAIT_BUTTON}{EXIT_3}"), json!({"graceful_shutdown": false}));
     let handle = qemu.boot(&mut task);
     handle.kill(None, DEADLINE, &Cancel::never()).unwrap();
     assert_eq!(wait(&handle), ExitResult::code(0));

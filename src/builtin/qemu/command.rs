@@ -42,7 +42,7 @@ impl Settings {
             ("machine_type", Spec::attr(Type::String)),
             ("drive_interface", Spec::attr(Type::String)),
             ("accelerator", Spec::attr(Type::String)),
-            ("graceful_shutdown", Spec::attr(Type::Bool)),
+            ("graceful_shutdown", Spec::attr(Type::Bool).default(true)),
             ("guest_agent", Spec::attr(Type::Bool)),
             ("args", Spec::attr(Type::list(Type::String))),
             ("port_map", Spec::attr(Type::list(Type::map(Type::Number)))),
