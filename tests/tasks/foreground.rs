@@ -188,6 +188,22 @@ fn an_external_driver_is_given_a_root_that_is_not_a_copy() {
 }
 
 #[test]
+fn a_served_exec_refuses_root_where_its_host_does_not() {
+    let rig = Rig::serving("exec");
+    let as_root = job("boxed", "id -u", "user = \"root\"");
+    let serve = |config| {
+        let args = r#"["serve", "exec", "--as", "boxed"]"#;
+        rig.configure(&format!(
+            "plugin \"served\" {{\n args = {args}\n config {{\n {config}\n }}\n }}"
+        ));
+    };
+    serve("");
+    rig.run(&as_root).fails(1, &["uid 0", "denied_host_uids"]);
+    serve("denied_host_uids = \"\"");
+    assert_eq!(rig.run(&as_root).ok(), "0\n");
+}
+
+#[test]
 fn runs_a_container_through_nomads_podman_driver() {
     let (rig, podman) = (Rig::new(), Podman::start());
     rig.link("nomad-driver-podman", peers::podman_driver());

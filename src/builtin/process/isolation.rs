@@ -53,7 +53,7 @@ pub(super) struct Config {
     default_pid_mode: String,
     default_ipc_mode: String,
     allow_caps: Option<Vec<String>>,
-    denied_host_uids: String,
+    denied_host_uids: Option<String>,
     denied_host_gids: String,
 }
 
@@ -123,13 +123,16 @@ impl Isolator {
 
     pub(super) fn new(config: Config, context: &Context) -> Result<Self, PluginError> {
         let listed = config.allow_caps.map(|names| caps("allow_caps", &names));
+        // Nomad refuses root only for drivers that have the names of its own.
+        let default_denied = if context.host_id().is_none() { "0" } else { "" };
+        let denied_uids = config.denied_host_uids.as_deref().unwrap_or(default_denied);
         Ok(Self {
             supervisor: Supervisor::new(context),
             no_pivot: config.no_pivot_root,
             own_pids: is_private("default_pid_mode", &config.default_pid_mode, true)?,
             own_ipc: is_private("default_ipc_mode", &config.default_ipc_mode, true)?,
             allowed: listed.unwrap_or_else(|| caps("allow_caps", &DEFAULT_CAPS))?,
-            denied_ids: DeniedIds::new(&config.denied_host_uids, &config.denied_host_gids)?,
+            denied_ids: DeniedIds::new(denied_uids, &config.denied_host_gids)?,
             chroot_env: context.chroot_env.clone(),
             data_dir: context.data_dir.clone(),
         })
