@@ -1,12 +1,14 @@
 //! Keeps a task from redirecting another's bind between its check and the engine's mount.
 //!
-//! A source below `alloc/` can be replaced by any task of the group. So it is opened with no way out
-//! of that directory, and mounted where only the host can write. The engine binds that mount.
+//! A source below `alloc/` can be replaced by any task of the group. So it is opened through no link,
+//! and mounted where only the host can write. The engine binds that mount.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 use rustix::mount::{self, MountPropagationFlags, UnmountFlags};
 use serde_json::Value;
 
@@ -68,13 +70,16 @@ fn mount_source(
     may_be_missing: bool,
 ) -> io::Result<()> {
     let shared = Beneath::open(shared)?;
-    let source = match shared.resolve(inside) {
-        Err(error) if may_be_missing && error.kind() == io::ErrorKind::NotFound => {
+    // Its links were resolved at its check. It may lie in a tree that another task has mounted.
+    let (flags, rules) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+    let open = || rustix::fs::openat2(&shared, inside, flags, Mode::empty(), rules);
+    let source = File::from(match open() {
+        Err(Errno::NOENT) if may_be_missing => {
             shared.make_dirs(inside, Access::mode(0o755))?;
-            shared.resolve(inside)?
+            open()?
         }
         found => found?,
-    };
+    });
     let parents = Vec::from_iter(point.ancestors().skip(1).take(2));
     parents.into_iter().rev().try_for_each(private_dir)?;
     match source.metadata()?.is_dir() {
