@@ -1,6 +1,7 @@
 //! `hostler run` and `hostler validate JOB`, with no agent.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Child;
 
 use crate::hosting::assert_contains;
@@ -19,6 +20,21 @@ fn passes_on_the_output_and_the_exit_code() {
     }
     let ran = rig.run(&job("raw_exec", "echo fine", ""));
     assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(0), "fine\n", ""));
+}
+
+#[test]
+fn raw_exec_has_its_networks_dns_and_the_host_keeps_its_own() {
+    let (rig, before) = (Rig::new(), std::fs::read("/etc/resolv.conf").unwrap());
+    let network = "network {\n dns {\n servers = [\"127.0.0.9\"]\n }\n }\n";
+    let work = task(
+        "work",
+        "raw_exec",
+        "grep nameserver /etc/resolv.conf; ls -d local",
+        "user = \"nobody\"",
+    );
+    assert_eq!(rig.run(&group(&format!("{network}{work}"))).ok(), "nameserver 127.0.0.9\nlocal\n");
+    assert_eq!(std::fs::read("/etc/resolv.conf").unwrap(), before);
+    rig.assert_nothing_is_left();
 }
 
 #[test]
@@ -45,7 +61,7 @@ fn follows_output_across_rotated_files() {
 /// Starts `hostler run`, and waits for the task's first line.
 fn running(rig: &Rig, job: &str) -> Child {
     rig.write("job.hcl", job);
-    let mut run = rig.command(&["run", "job.hcl"]).spawn().unwrap();
+    let mut run = rig.command(&["run", "job.hcl"]).process_group(0).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert_eq!(line, "ready\n");
@@ -70,6 +86,35 @@ fn ctrl_c_reaches_the_task_and_a_second_kills_it() {
     process::signal(run.id(), Signal::INT);
     assert_eq!(Ran::of(run).code, Some(137));
     rig.assert_nothing_is_left();
+}
+
+#[test]
+fn sigkill_of_the_commands_process_group_stops_the_task_in_order() {
+    let rig = Rig::serving("exec");
+    let script = format!("trap 'echo bye; exit' INT; {IDLE}");
+    for (driver, is_suspended) in [("raw_exec", false), ("hostler-exec", false), ("exec", true)] {
+        let run = running(&rig, &job(driver, &script, "kill_signal = \"SIGINT\""));
+        if is_suspended {
+            let both = [run.id(), process::children(run.id())[0]];
+            process::signal(run.id(), Signal::TSTP);
+            wait_until("both to stop", || both.map(process::state) == [Some('T'); 2]);
+        }
+        let group = rustix::process::Pid::from_child(&run);
+        rustix::process::kill_process_group(group, Signal::KILL).unwrap();
+        assert_eq!(Ran::of(run).stdout, "bye\n", "{driver}");
+        rig.assert_nothing_is_left();
+    }
+}
+
+#[test]
+fn sigkill_of_the_host_itself_kills_the_task() {
+    let rig = Rig::new();
+    let script = format!("echo $$ >{:?}; {IDLE}", rig.path("pid"));
+    let mut run = running(&rig, &job("raw_exec", &script, ""));
+    let task = std::fs::read_to_string(rig.path("pid")).unwrap().trim().parse().unwrap();
+    process::signal(process::children(run.id())[0], Signal::KILL);
+    assert_eq!(run.wait().unwrap().signal(), Some(9));
+    wait_until("every process to end", || !process::alive(task) && rig.processes().is_empty());
 }
 
 #[test]
@@ -140,6 +185,22 @@ fn an_external_driver_is_given_a_root_that_is_not_a_copy() {
     process::signal(run.id(), Signal::TERM);
     Ran::of(run);
     rig.assert_nothing_is_left();
+}
+
+#[test]
+fn a_served_exec_refuses_root_where_its_host_does_not() {
+    let rig = Rig::serving("exec");
+    let as_root = job("boxed", "id -u", "user = \"root\"");
+    let serve = |config| {
+        let args = r#"["serve", "exec", "--as", "boxed"]"#;
+        rig.configure(&format!(
+            "plugin \"served\" {{\n args = {args}\n config {{\n {config}\n }}\n }}"
+        ));
+    };
+    serve("");
+    rig.run(&as_root).fails(1, &["uid 0", "denied_host_uids"]);
+    serve("denied_host_uids = \"\"");
+    assert_eq!(rig.run(&as_root).ok(), "0\n");
 }
 
 #[test]

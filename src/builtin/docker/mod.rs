@@ -16,6 +16,7 @@ mod janitor;
 mod launch;
 mod logs;
 mod options;
+mod pinned;
 mod recovery;
 mod sandbox;
 mod settings;
@@ -244,21 +245,27 @@ impl Driver for Docker {
             return Err(EngineError::Cancelled.doing("start the task"));
         }
         let attempts = [options.container_exists_attempts, self.settings.container_exists_attempts];
-        let prepare_logs = |id: &str| {
-            Logs::of(shared, task, id).prepare().map_err(|cause| {
+        let (name, mut body) = (plan.name.clone(), plan.prepare()?);
+        let unpin = |_: &PluginError| drop(pinned::unpin_sources(task));
+        pinned::pin_sources(task, &mut body["HostConfig"]).inspect_err(unpin)?;
+        // These two ask for no log, and for a container that never waits for its log.
+        let logging = &body["HostConfig"]["LogConfig"];
+        let may_attach = logging["Type"] != "none" && logging["Config"]["mode"] != "non-blocking";
+        let prepare_logs = |id: &str, is_new: bool| {
+            Logs::of(shared, task, id).prepare(may_attach && is_new).map_err(|cause| {
                 PluginError::other(format!("cannot collect the task's output: {cause}"))
                     .caused_by(cause)
             })
         };
         let launch = Launch {
-            name: &plan.name.clone(),
-            body: &plan.prepare()?,
+            name: &name,
+            body: &body,
             attempts: attempts.into_iter().find(|&count| count > 0).unwrap_or(1) as u32,
             before_start: &prepare_logs,
             report: &|warning| context.emit(warning),
             cancel,
         };
-        let (container, _) = launch.run(shared)?;
+        let (container, _) = launch.run(shared).inspect_err(unpin)?;
         adopt(shared, task, &options, &container, &|message| context.emit(message))
     }
 

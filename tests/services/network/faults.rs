@@ -131,12 +131,13 @@ fn the_network_of_a_lost_record_or_of_a_killed_run_is_removed() {
     );
     let run = machine.spawn_agent(&mut machine.inside(&["run", file.to_str().unwrap()]));
     let page = machine.page(8080);
-    run.end(Signal::KILL);
     let other = group(&task("t", "raw_exec", "true", ""));
     machine.run(&other).ok();
     assert_eq!(machine.page(8080), page);
     let pid = fs::read_to_string(machine.path("pid")).unwrap().trim().parse().unwrap();
-    process::end(pid, process::start_time(pid).unwrap());
+    process::signal(process::children(run.pid())[0], Signal::KILL);
+    run.wait();
+    crate::support::wait_until("the task to end with its host", || !process::alive(pid));
     machine.run(&other).ok();
     machine.assert_no_trace();
 }
@@ -167,9 +168,6 @@ fn a_job_is_refused_with_what_the_machine_lacks() {
         &(network("none", 8080, "hostname = \"a\"") + &task("t", "raw_exec", IDLE, "")),
     );
     assert_contains(refusal(&named), &["\"raw_exec\"", "cannot set a hostname"]);
-    let dns = network("none", 8080, "dns {\n servers = [\"10.7.0.53\"]\n }");
-    let unresolved = service("site", &(dns + &task("t", "raw_exec", IDLE, "")));
-    assert_contains(refusal(&unresolved), &["dns would have no effect", "use exec"]);
     assert_eq!(machine.hostler(&["task", "list", "--json"]).json(), serde_json::json!([]));
 }
 
