@@ -74,10 +74,10 @@ SECTIONS {
         )
         *libring-*.rlib:*(.text .text.*)
         *liblibz_sys-*.rlib:*(.text .text.*)
-        /* gRPC's server, retries, balancers and resolver of names. */
+        /* gRPC's server, retries and balancers. */
         *(.text*9grpc_core6Server* .text*20Chttp2ServerListener* .text*11RetryFilter8CallData*)
-        *(.text*5RlsLb* .text*6GrpcLb* .text*18OutlierDetectionLb* .text*10PriorityLb*)
-        *(.text*16WeightedTargetLb* .text.ares_*)
+        *(.text*6GrpcLb* .text*18OutlierDetectionLb* .text*10PriorityLb*)
+        *(.text*16WeightedTargetLb*)
         /* Generic code with hundreds of copies, of which a host runs a few. */
         *(.text*9rmp_serde6decode* .text*rmp_serde..decode..*)
         *(.text*serde_core..de..DeserializeSeed* .text*serde_core..de..Deserialize$u20$for$u20$alloc..vec*)

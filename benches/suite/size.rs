@@ -35,6 +35,8 @@ fn embedded_host(suite: &Suite) -> PathBuf {
     cargo.args(["--message-format=json-render-diagnostics", "--manifest-path"]);
     cargo.arg(peers::repository("Cargo.toml")).stderr(Stdio::inherit());
     cargo.arg(if cfg!(debug_assertions) { "--profile=dev" } else { "--profile=bench" });
+    // An embedder keeps unwinding, which confines a panic to its plugin.
+    cargo.arg("--config=profile.release.panic='unwind'");
     // The suite runs as root, and must leave no file of root's in the build directory.
     let built = suite.build.hostler.metadata().unwrap();
     let printed = process::run(cargo.uid(built.uid()).gid(built.gid()));

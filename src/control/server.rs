@@ -4,7 +4,6 @@ use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::Builder;
@@ -77,15 +76,13 @@ impl<'host> Server<'host> {
     }
 
     fn serve_client(&self, mut connection: Connection, ending: &Cancel) {
-        // A panic would else surface when the agent ends, and turn a detach into a stop.
-        match catch_unwind(AssertUnwindSafe(|| self.answer(&mut connection, ending))) {
-            Ok(Ok(()) | Err(ControlError::Closed)) => {}
-            Ok(Err(error)) => {
+        match self.answer(&mut connection, ending) {
+            Ok(()) | Err(ControlError::Closed) => {}
+            Err(error) => {
                 log::debug!("a request on the control socket has failed: {error}");
                 connection.send_timeout = Some(Duration::from_secs(1));
                 connection.refuse(&error);
             }
-            Err(_) => connection.refuse(&"the agent has panicked over this request: see its log"),
         }
         connection.close();
     }

@@ -27,6 +27,7 @@ mod logging;
 #[cfg(feature = "tasks")]
 mod machine_shutdown;
 mod man;
+mod panics;
 mod plugins;
 mod reload;
 mod reserve;
@@ -116,6 +117,7 @@ fn definition() -> clap::Command {
 }
 
 fn main() -> ExitCode {
+    panics::exit_on_panic();
     // glibc would give threads up to eight heaps for each core, and each keeps its freed pages.
     #[cfg(target_env = "gnu")]
     // SAFETY: the call takes no pointer, and no other thread runs yet.

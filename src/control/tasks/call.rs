@@ -22,10 +22,6 @@ impl RequestError {
     pub(super) fn refused(why: impl Into<String>) -> Self {
         ControlError::Refused(why.into()).into()
     }
-
-    pub(super) fn panicked() -> Self {
-        Self::refused("the agent has panicked over this request: see its log")
-    }
 }
 
 impl From<TaskError> for RequestError {
@@ -52,7 +48,7 @@ pub(super) fn call_with_keepalive<T: Send + 'static>(
         match done.recv_timeout(POLL_INTERVAL) {
             Ok(result) => return Ok(result?),
             Err(RecvTimeoutError::Timeout) => connection.send(&Reply::Waiting)?,
-            Err(RecvTimeoutError::Disconnected) => return Err(RequestError::panicked()),
+            Err(RecvTimeoutError::Disconnected) => return Err(ControlError::Closed.into()),
         }
     }
 }
