@@ -12,29 +12,27 @@ use crate::{Suite, cluster, usage};
 
 const TASK: &str = "/bin/sleep";
 
-/// What it took to start a job's allocations.
+/// What it took to start a job's allocations, and to stop them.
 struct Cost {
     millis: f64,
     /// The PSS of the node and of the processes beside its tasks.
     megabytes: f64,
+    /// Until the tasks and the processes beside them have ended.
+    stop_millis: f64,
 }
 
-/// Starts a job on the node, and gives the milliseconds until all its allocations ran.
-type Start = fn(&Cluster, &Agent, &Job) -> f64;
+/// Who wants the allocations.
+#[derive(Clone, Copy)]
+enum Source {
+    Local,
+    Server,
+}
 
 /// The nodes take turns, so that neither takes CPU time from the other.
 pub fn beside_nomad(suite: &Suite) -> Vec<Row> {
     let ((cluster, nodes), count) = (cluster::start(suite), suite.pick(100, 2));
     let workload = format!("{count} allocations");
-    let measure = |node: &Agent, run| {
-        let (job, before) = (Job::new(node, run, count), cluster.namespace().processes());
-        let cost = measure(&cluster, node, &job, from_the_server);
-        cluster.send("DELETE", &format!("/v1/job/{}", job.id), &Value::Null);
-        cluster.wait_for("the tasks and their helpers to end", || {
-            started_since(&cluster, &before).is_empty().then_some(())
-        });
-        cost
-    };
+    let measure = |node, run| measure(&cluster, node, &Job::new(node, run, count), Source::Server);
     let run = |run| nodes.each_ref().map(|node| measure(node, run));
     let runs = Vec::from_iter(suite.runs(&workload).map(run));
     let row = |measure, figure: fn(&Cost) -> f64, times: f64| {
@@ -52,10 +50,10 @@ pub fn beside_nomad(suite: &Suite) -> Vec<Row> {
 /// Each measurement has a new node. Its memory is what the allocations add to the idle node's.
 pub fn growth(suite: &Suite) -> Vec<Row> {
     let small = suite.pick(100, 1);
-    let sources: [(_, Start); 2] = [("local", declared_locally), ("a server's", from_the_server)];
-    let rows = |(source, start)| {
-        let workload = format!("{} allocations, {source}", 10 * small);
-        let run = |_| [10 * small, small].map(|count| on_a_capped_node(suite, count, start));
+    let sources = [("local", Source::Local), ("a server's", Source::Server)];
+    let rows = |(name, source)| {
+        let workload = format!("{} allocations, {name}", 10 * small);
+        let run = |_| [10 * small, small].map(|count| on_a_capped_node(suite, count, source));
         let runs = Vec::from_iter(suite.runs(&workload).map(run));
         let row = |measure, figure: fn(&Cost) -> f64| {
             let of = |size: usize| runs.iter().map(move |run| figure(&run[size]));
@@ -64,13 +62,14 @@ pub fn growth(suite: &Suite) -> Vec<Row> {
         };
         [
             row("time until all run, ms", |cost| cost.millis),
+            row("time until all have ended, ms", |cost| cost.stop_millis),
             row("memory that they add, PSS, MB", |cost| cost.megabytes),
         ]
     };
     sources.into_iter().flat_map(rows).collect()
 }
 
-fn on_a_capped_node(suite: &Suite, count: usize, start: Start) -> Cost {
+fn on_a_capped_node(suite: &Suite, count: usize, source: Source) -> Cost {
     let cap = Cap::new("allocation-growth", "2G", 10_000);
     let cluster = Cluster::builder(NomadVersion::New).start();
     let room = "client {\n cpu_total_compute = 100000\n memory_total_mb = 100000\n }";
@@ -79,13 +78,16 @@ fn on_a_capped_node(suite: &Suite, count: usize, start: Start) -> Cost {
     node.wait_for_node("a ready node", |node| node["Status"] == "ready");
 
     let idle = usage::proportional_memory(node.pid());
-    let cost = measure(&cluster, &node, &Job::new(&node, 1, count), start);
+    let cost = measure(&cluster, &node, &Job::new(&node, 1, count), source);
     Cost { megabytes: cost.megabytes - idle, ..cost }
 }
 
-fn measure(cluster: &Cluster, node: &Agent, job: &Job, start: Start) -> Cost {
+fn measure(cluster: &Cluster, node: &Agent, job: &Job, source: Source) -> Cost {
     let before = cluster.namespace().processes();
-    let millis = start(cluster, node, job);
+    let millis = match source {
+        Source::Local => declared_locally(cluster, node, job),
+        Source::Server => from_the_server(cluster, job),
+    };
     let is_task = |pid: &u32| {
         let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         line.starts_with(TASK.as_bytes())
@@ -96,7 +98,16 @@ fn measure(cluster: &Cluster, node: &Agent, job: &Job, start: Start) -> Cost {
         (tasks.len() == job.count).then_some(helpers)
     });
     let megabytes = helpers.into_iter().chain([node.pid()]).map(usage::proportional_memory).sum();
-    Cost { millis, megabytes }
+
+    let stop = Instant::now();
+    match source {
+        Source::Local => _ = process::run(node.command(&["job", "stop"]).arg(&job.id)),
+        Source::Server => _ = cluster.send("DELETE", &format!("/v1/job/{}", job.id), &Value::Null),
+    }
+    cluster.wait_for("the tasks and their helpers to end", || {
+        started_since(cluster, &before).is_empty().then_some(())
+    });
+    Cost { millis, megabytes, stop_millis: usage::millis(stop.elapsed()) }
 }
 
 fn started_since(cluster: &Cluster, before: &[u32]) -> Vec<u32> {
@@ -106,7 +117,7 @@ fn started_since(cluster: &Cluster, before: &[u32]) -> Vec<u32> {
 }
 
 /// Both ends of the time are the server's: the first placement, and the last report of "running".
-fn from_the_server(cluster: &Cluster, _: &Agent, job: &Job) -> f64 {
+fn from_the_server(cluster: &Cluster, job: &Job) -> f64 {
     cluster.run_job(&job.hcl);
     cluster.wait_for("the allocations", || {
         // Each look costs the server CPU time, which the node would miss.
