@@ -10,7 +10,8 @@ use crate::sys::thread::lock;
 
 /// The way to the data of an allocation that ran on another node.
 pub(crate) trait EarlierData: Send + Sync {
-    /// A tar archive. An error of the kind `NotConnected` says that no server could be asked.
+    /// A tar archive. An error of the kind `NotConnected` says that no server could be asked, and
+    /// `HostUnreachable` that the node could not be, or cannot answer for now.
     fn open(&self, alloc_id: &str, token: &str, cancel: &Cancel) -> io::Result<Box<dyn Read>>;
 }
 

@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::hosting::assert_contains;
 use crate::operating::versions;
 use crate::servers::{Agent, Cluster};
+use crate::support::process::Signal;
 use crate::support::{NomadVersion, wait_for, wait_until};
 
 /// Moves the job to `node`, and gives the id and the directory of its allocation there.
@@ -148,17 +149,25 @@ fn a_transfer_that_is_cut_off_at_either_end_begins_again() {
     let (old, new) = (cluster.hostler(&advertise), cluster.hostler(""));
     move_to(&cluster, &old, 1);
     submit(&cluster, &new, 2);
-    let answer = |body: &[u8], end: &str| {
-        let mut socket = wait_for("a request", || stand_in.accept().ok()).0;
+    let request = || {
+        let socket = wait_for("a request", || stand_in.accept().ok()).0;
         let mut lines = BufReader::new(&socket).lines().map(Result::unwrap);
         assert_contains(lines.next().unwrap(), &["/snapshot"]);
         lines.find(String::is_empty);
+        socket
+    };
+    let answer = |body: &[u8], end: &str| {
+        let mut socket = request();
         let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
         let head = format!("{head}{:x}\r\n", body.len());
         socket.write_all(&[head.as_bytes(), body, b"\r\n", end.as_bytes()].concat()).unwrap();
         socket
     };
 
+    request().write_all(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n").unwrap();
+    drop(request());
+    // It ends inside a file.
+    drop(answer(&archive("partial\n")[..515], ""));
     // It ends between two files, where the archive itself shows no damage.
     let first_file = &archive("partial\n")[..1024];
     drop(answer(first_file, ""));
@@ -174,4 +183,37 @@ fn a_transfer_that_is_cut_off_at_either_end_begins_again() {
     assert_eq!(steps(&dir), ["1\n2\n"; 2]);
     assert_eq!(fs::metadata(dir.join("alloc/data/steps")).unwrap().mode() & 0o7777, 0o755);
     assert!(!dir.join("work/secrets/planted").exists() && !dir.join(".migrating").exists());
+}
+
+#[test]
+fn data_outlasts_an_outage_of_its_node_or_the_servers_and_a_purged_node_is_not_waited_for() {
+    let cluster = Cluster::builder(NomadVersion::New).acl().start();
+    let (first, second) = (cluster.hostler(""), cluster.hostler(""));
+    // The job's allocation ends on `old` while `new` is held still, and then `old` goes away.
+    let move_in_outage = |old: &Agent, new: &Agent, step: usize| {
+        new.signal(Signal::STOP);
+        submit(&cluster, new, step);
+        cluster.wait_for("the old allocation's end", || {
+            (cluster.allocations("keeper")[step - 2]["ClientStatus"] == "complete").then_some(())
+        });
+        old.kill();
+        new.signal(Signal::CONT);
+        cluster.wait_for("the wait", || {
+            let states = cluster.allocations("keeper").get(step - 1)?["TaskStates"].to_string();
+            states.contains("it waits up to 4 minutes for its data").then_some(())
+        });
+    };
+    move_to(&cluster, &first, 1);
+    move_in_outage(&first, &second, 2);
+    cluster.kill_server(0);
+    first.launch();
+    cluster.start_server(0);
+    assert_eq!(steps(&wait_for_start(&cluster, &second, 2).1), ["1\n2\n"; 2]);
+
+    move_in_outage(&second, &first, 3);
+    cluster.send("POST", &format!("/v1/node/{}/purge", second.node_id()), &json!(null));
+    let (id, dir) = wait_for_start(&cluster, &first, 3);
+    assert_eq!(steps(&dir), ["3\n"; 2]);
+    let states = cluster.get(&format!("/v1/allocation/{id}"))["TaskStates"].to_string();
+    assert_contains(states, &["lacks the data", "dropped it or its node"]);
 }

@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{AllocHook, Step};
 use crate::alloc::data_archive::error_entry;
@@ -19,12 +19,14 @@ use crate::alloc::shared::Shared;
 use crate::model::printable;
 use crate::plugin::PluginError;
 use crate::sys::beneath::Beneath;
-use crate::sys::shortage::is_shortage;
+use crate::sys::shortage::{is_disk_full, is_shortage};
+use crate::watch::retry_pause;
 
 /// Holds an unfinished transfer. No task can have this name.
 const UNFINISHED: &str = ".migrating";
-/// The pauses before further tries, which give the other node's agent time to restart.
-const PAUSES: [u64; 3] = [1, 2, 4];
+/// How long the other node may be away. It can reboot in that time, and the tasks can still start
+/// within the default `healthy_deadline`. An outage of the servers does not count.
+const LONGEST_OUTAGE: Duration = Duration::from_mins(4);
 
 pub(super) struct Migration;
 
@@ -52,7 +54,7 @@ impl AllocHook for Migration {
             return Ok(AllocOutput::default());
         }
         step.add_event(EventKind::TaskSetup, "its data is fetched from another node");
-        let mut pauses = PAUSES.into_iter().map(Duration::from_secs);
+        let (mut failures, mut first_failure) = (0, None);
         let error = loop {
             let fetched = fetch(step, &root, previous, token);
             discard()?;
@@ -61,16 +63,17 @@ impl AllocHook for Migration {
             if error.kind() == ErrorKind::NotConnected || is_shortage(&error) {
                 return Err(PluginError::from(error).recoverable());
             }
-            let is_cut_off = matches!(
-                error.kind(),
-                ErrorKind::ConnectionRefused
-                    | ErrorKind::ConnectionReset
-                    | ErrorKind::UnexpectedEof
-            );
-            match pauses.next().filter(|_| is_cut_off) {
-                Some(pause) => _ = step.cancel.wait(pause),
-                None => break error,
+            if !is_retried(&error, first_failure.get_or_insert_with(Instant::now).elapsed()) {
+                break error;
             }
+            failures += 1;
+            if failures == 1 {
+                let (minutes, why) = (LONGEST_OUTAGE.as_secs() / 60, error.to_string());
+                let text =
+                    format!("it waits up to {minutes} minutes for its data: {}", printable(&why));
+                step.add_event(EventKind::TaskSetup, &text);
+            }
+            step.cancel.wait(retry_pause(failures));
         };
         let text = sticky::lacks_data(previous, &printable(&error.to_string()));
         (0..step.alloc.tasks.len()).for_each(|index| step.alloc.add_warning(index, &text));
@@ -82,6 +85,22 @@ impl AllocHook for Migration {
     fn tear_down(&mut self, _: &Step<'_>) -> Result<(), PluginError> {
         Ok(())
     }
+}
+
+/// Whether the cause may pass by itself, and has not yet lasted too long.
+fn is_retried(error: &io::Error, outage: Duration) -> bool {
+    let is_cut_off = matches!(
+        error.kind(),
+        ErrorKind::BrokenPipe
+            | ErrorKind::ConnectionAborted
+            | ErrorKind::ConnectionReset
+            | ErrorKind::HostUnreachable
+            | ErrorKind::NetworkDown
+            | ErrorKind::NetworkUnreachable
+            | ErrorKind::TimedOut
+            | ErrorKind::UnexpectedEof
+    );
+    (is_cut_off || is_disk_full(error)) && outage < LONGEST_OUTAGE
 }
 
 fn fetch(step: &Step<'_>, root: &OwnedFd, previous: &str, token: &str) -> io::Result<()> {
@@ -102,4 +121,18 @@ fn fetch(step: &Step<'_>, root: &OwnedFd, previous: &str, token: &str) -> io::Re
     let parts = dirs::ensure(&unfinished, INHERITED, 0o700, None)?;
     sticky::take_parts(&record, &unpacked, &parts)?;
     Ok(rustix::fs::renameat(&unfinished, INHERITED, root, INHERITED)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_node_is_waited_for_through_a_reboot_but_not_for_ever() {
+        let is_retried =
+            |kind: ErrorKind, minutes| is_retried(&kind.into(), Duration::from_mins(minutes));
+        assert!(is_retried(ErrorKind::TimedOut, 3));
+        assert!(!is_retried(ErrorKind::TimedOut, 4));
+        assert!(!is_retried(ErrorKind::InvalidData, 0));
+    }
 }

@@ -1,6 +1,6 @@
 //! Fetches the data of an allocation from the node that ran it, which may be Nomad's own client.
 
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use crate::model::{TlsConfig, printable, shorten};
 use crate::plugin::Cancel;
 use crate::rpc::{Call, Client, RpcError};
 use crate::sys::isolation::Doing;
+use crate::sys::shortage::is_shortage;
 use crate::sys::thread::lock;
 
 /// How long the other node may send nothing.
@@ -88,23 +89,31 @@ impl EarlierData for SnapshotClient {
             Ok(Some(_)) => return Err(io::Error::other("its node advertises no HTTP address")),
             Ok(None) => return Err(io::Error::other("the servers have dropped it or its node")),
             Err(error) if error.is_transient() => {
-                return Err(io::Error::new(io::ErrorKind::NotConnected, error));
+                return Err(io::Error::new(ErrorKind::NotConnected, error));
             }
-            Err(error) => return Err(io::Error::other(error)),
+            // A server that has just started refuses the node's identity until it has its keys.
+            Err(error) => return Err(io::Error::new(ErrorKind::HostUnreachable, error)),
         };
         let get = || {
             let mut headers = Headers::default();
             headers.set("X-Nomad-Token", token).map_err(io::Error::other)?;
             let target = format!("/v1/client/allocation/{}/snapshot", encode(alloc_id));
             let api = self.api(&node).map_err(io::Error::other)?;
-            let (status, mut body) = api.download(&target, &headers, IDLE_TIMEOUT, cancel)?;
+            let (status, mut body) = match api.download(&target, &headers, IDLE_TIMEOUT, cancel) {
+                Err(error) if !is_shortage(&error) => {
+                    return Err(io::Error::new(ErrorKind::HostUnreachable, error));
+                }
+                answer => answer?,
+            };
             if status == 200 {
                 return Ok(body);
             }
             let mut text = Vec::new();
             body.by_ref().take(200).read_to_end(&mut text)?;
             let text = String::from_utf8_lossy(&text);
-            Err(io::Error::other(format!("it answers {status} {:?}", text.trim())))
+            let is_busy = matches!(status, 408 | 429 | 500..);
+            let kind = if is_busy { ErrorKind::HostUnreachable } else { ErrorKind::Other };
+            Err(io::Error::new(kind, format!("it answers {status} {:?}", text.trim())))
         };
         get().doing(format_args!("ask its node at {}", printable(&shorten(&node.address, 200))))
     }
