@@ -23,6 +23,8 @@ impl JobId {
     }
 
     /// The periodic or parameterized job that has launched this one, whose id is `PARENT/NAME`.
+    ///
+    /// This holds for local jobs. In a cluster, any job's id may have a slash.
     pub fn parent(&self) -> Option<Self> {
         Some(Self::new(&self.namespace, self.id.rsplit_once('/')?.0))
     }

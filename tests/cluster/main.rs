@@ -5,6 +5,7 @@ mod consul;
 #[path = "../support/hosting.rs"]
 mod hosting;
 mod migration;
+mod names;
 mod node;
 mod operating;
 #[allow(dead_code)] // The suite `tasks` uses all of it.

@@ -113,7 +113,7 @@ impl JobFile {
                 api::rewrite(&root)?
             }
         };
-        let mut file = read::job_file(&tree)?;
+        let mut file = read::job_file(&tree, read::Author::User)?;
         file.warnings.extend(warnings);
         if let Some(namespace) = variables.namespace()
             && !names_a_namespace(&tree)?
@@ -133,7 +133,7 @@ pub(crate) fn from_server(job: &serde_json::Value, group: &str) -> Result<Job, C
     let text = server::as_api_json(job, group)?.to_string();
     let source = Source::decode(Path::new("the server's job"), text.as_bytes())?;
     let root = json::parse(&source, FileLimits::default().nesting, Objects::Plain)?;
-    Ok(read::job_file(&api::rewrite(&root)?)?.job)
+    Ok(read::job_file(&api::rewrite(&root)?, read::Author::Server)?.job)
 }
 
 fn names_a_namespace(tree: &Node) -> Result<bool, ConfigError> {

@@ -27,7 +27,16 @@ use crate::schema::value::Value;
 const MAX_COPIES: i64 = 10_000;
 const ANY: i64 = i32::MAX as i64;
 
-pub(super) fn job_file(root: &Node) -> Parsed<JobFile> {
+/// Who has written a job.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Author {
+    User,
+    /// A cluster's server. It has checked the names of the job and its group, and knows the parent.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Server,
+}
+
+pub(super) fn job_file(root: &Node, author: Author) -> Parsed<JobFile> {
     let top = Section { name: "", node: root };
     top.only(&["job", "locals", "variable", "variables"])?;
     let (label, block) = match top.labelled("job")?[..] {
@@ -45,7 +54,7 @@ pub(super) fn job_file(root: &Node) -> Parsed<JobFile> {
                 .with_help("give each job a file of its own"));
         }
     };
-    let mut reader = Reader { ignored: BTreeSet::new() };
+    let mut reader = Reader { author, ignored: BTreeSet::new() };
     let job = reader.job(label, block)?;
     let ignored = Vec::from_iter(reader.ignored).join(", ");
     let warning =
@@ -54,6 +63,7 @@ pub(super) fn job_file(root: &Node) -> Parsed<JobFile> {
 }
 
 struct Reader {
+    author: Author,
     ignored: Ignored,
 }
 
@@ -101,9 +111,12 @@ impl Reader {
                 *field = text;
             }
         }
-        // Nomad ignores the parent of a job that is submitted, so a renamed copy has none.
-        job.parent_id = block.text(PARENT_ID)?.filter(|it| check::is_launched_by(&job.id, it));
-        check::names(&job).map_err(|problem| label.place.error(problem))?;
+        job.parent_id = block.text(PARENT_ID)?;
+        if self.author == Author::User {
+            // Nomad ignores the parent of a job that is submitted, so a renamed copy has none.
+            job.parent_id.take_if(|parent| !check::is_launched_by(&job.id, parent));
+            check::names(&job).map_err(|problem| label.place.error(problem))?;
+        }
         job.periodic = launches::periodic(block, kind)?;
         job.parameterized = launches::parameterized(block, kind)?;
         job.payload = launches::payload(block)?;
@@ -131,7 +144,11 @@ impl Reader {
             job.groups.push(group);
         }
         for (label, block) in block.labelled("group")? {
-            let mut group = self.group(unique(&mut names, "group", label)?, block, outer)?;
+            let name = match self.author {
+                Author::User => unique(&mut names, "group", label)?,
+                Author::Server => &label.key,
+            };
+            let mut group = self.group(name, block, outer)?;
             service::add_all(&mut group, None, block, &job.name)?;
             for (index, (_, task)) in block.labelled("task")?.into_iter().enumerate() {
                 service::add_all(&mut group, Some(index), task, &job.name)?;
