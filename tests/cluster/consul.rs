@@ -137,6 +137,11 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
         last.filter(|it| it.contains("web-0") && it.contains(&of_service))
     });
 
+    // The default `change_mode` has left the task alone, and its next run has the new token.
+    holds("token", &format!("{first_of_task} {first_of_task}"));
+    cluster.send("POST", &format!("/v1/client/allocation/{alloc}/restart"), &json!({}));
+    holds("token", &format!("{of_task} {of_task}"));
+
     // The state shows no token of Consul's and no JWT, and is of no use without its key.
     node.kill();
     let state = node.data_dir().join("state");
