@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use jiff::civil::{Date, DateTime};
-use jiff::tz::TimeZone;
+use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 const MAX_EXPRESSION_BYTES: usize = 1024;
@@ -75,6 +75,8 @@ pub(super) struct Cron {
     days: BTreeSet<DayRule>,
     months: Values,
     years: Values,
+    /// Whether it names times of day: neither its minute nor its hour begins with a wildcard.
+    has_fixed_times: bool,
 }
 
 impl Cron {
@@ -112,12 +114,41 @@ impl Cron {
             days,
             months: MONTH.list(month)?,
             years: YEAR.list(year)?,
+            has_fixed_times: ![minute, hour].iter().any(|field| field.starts_with(['*', '?'])),
         })
     }
 
-    /// The first moment after `after` at which the clocks of `zone` show a matching time. So a time
-    /// that daylight saving skips does not match, and one that it repeats matches twice.
+    /// The first launch after `after`. A change of the zone's offset is handled as by Vixie cron.
     pub(super) fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        if self.has_fixed_times {
+            self.next_reached(after, zone)
+        } else {
+            self.next_shown(after, zone)
+        }
+    }
+
+    /// The next moment at which the clocks first reach or pass a matching time. So a time that
+    /// daylight saving skips comes at the end of the gap, and one that it repeats comes once.
+    fn next_reached(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let mut time = zone.to_datetime(Timestamp::from_second(after.as_second()).ok()?);
+        loop {
+            let start = time.checked_add(SignedDuration::from_secs(1)).ok()?;
+            time = self.first_between(start, DateTime::MAX)?;
+            let reached = match zone.to_ambiguous_timestamp(time).offset() {
+                AmbiguousOffset::Unambiguous { offset }
+                | AmbiguousOffset::Fold { before: offset, .. } => offset.to_timestamp(time).ok()?,
+                AmbiguousOffset::Gap { after: offset, .. } => {
+                    zone.following(offset.to_timestamp(time).ok()?).next()?.timestamp()
+                }
+            };
+            if reached > after {
+                return Some(reached);
+            }
+        }
+    }
+
+    /// The next moment at which the clocks show a matching time, which keeps a rhythm in real time.
+    fn next_shown(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let mut from = Timestamp::from_second(after.as_second() + 1).ok()?;
         // Each round searches a span in which the zone's offset stays the same.
         loop {
@@ -299,13 +330,17 @@ mod tests {
     }
 
     #[test]
-    fn a_skipped_time_is_left_out_and_a_repeated_one_comes_twice() {
+    fn a_daily_job_runs_once_a_day_and_an_hourly_one_each_hour() {
         let new_york = |text, after| launches(text, "America/New_York", after, 3);
         let spring = new_york("30 2 * * *", "2026-03-07T00:00:00Z");
-        assert_eq!(spring, ["03-07 07:30", "03-09 06:30", "03-10 06:30"]);
+        assert_eq!(spring, ["03-07 07:30", "03-08 07:00", "03-09 06:30"]);
         let autumn = new_york("30 1 * * *", "2026-11-01T00:00:00Z");
-        assert_eq!(autumn, ["11-01 05:30", "11-01 06:30", "11-02 06:30"]);
-        assert_eq!(new_york("30 1 1 11 * 2026", "2026-11-01T00:00:00Z"), autumn[..2]);
+        assert_eq!(autumn, ["11-01 05:30", "11-02 06:30", "11-03 06:30"]);
+        assert_eq!(new_york("30 1 1 11 * 2026", "2026-11-01T00:00:00Z"), autumn[..1]);
+        assert_eq!(new_york("30 1 * * *", "2026-11-01T06:10:00Z")[0], autumn[1]);
+        let hourly = |after| new_york("30 * * * *", after);
+        assert_eq!(hourly("2026-03-08T06:00:00Z"), ["03-08 06:30", "03-08 07:30", "03-08 08:30"]);
+        assert_eq!(hourly("2026-11-01T05:00:00Z"), ["11-01 05:30", "11-01 06:30", "11-01 07:30"]);
         assert_eq!(new_york("0 0 30 2 *", "2026-11-01T00:00:00Z"), [""; 0]);
     }
 
@@ -336,7 +371,7 @@ mod tests {
 
         /// Looks at the clock each minute, around changes of half an hour, of an hour and at midnight.
         #[test]
-        fn the_next_time_is_the_first_at_which_the_clock_matches(
+        fn the_next_time_is_that_of_a_cron_which_wakes_each_minute(
             (minute, hour) in (field("[0-5]?[0-9]"), field("[0-3]|23")),
             zone in prop::sample::select(&["Australia/Lord_Howe", "Europe/Berlin", "America/Havana"][..]),
             (changes, before) in (0..4usize, 0..100_000i64),
@@ -346,11 +381,38 @@ mod tests {
             let change = zone.following("2024-01-01T00:00:00Z".parse().unwrap()).nth(changes);
             let after = change.unwrap().timestamp().as_second() - before;
             let at = |second| Timestamp::from_second(second).unwrap();
-            let expected = (after / 60 + 1..).map(|minute| at(minute * 60)).find(|time| {
-                let clock = zone.to_datetime(*time);
+            let matches = |clock: DateTime| {
                 cron.hours.contains(&clock.hour().into()) && cron.minutes.contains(&clock.minute().into())
+            };
+            let is_fixed = !minute.starts_with('*') && !hour.starts_with('*');
+            let first = after / 60 - 120;
+            // Fixed times follow a clock of their own, which catches up and never goes back.
+            let mut done_until = zone.to_datetime(at(first * 60));
+            let expected = (first..).map(|minute| at(minute * 60)).find(|time| {
+                let (clock, mut has_passed_one) = (zone.to_datetime(*time), false);
+                while done_until < clock {
+                    done_until += SignedDuration::from_mins(1);
+                    has_passed_one |= matches(done_until);
+                }
+                *time > at(after) && if is_fixed { has_passed_one } else { matches(clock) }
             });
             prop_assert_eq!(cron.next(at(after), &zone), expected);
+        }
+
+        #[test]
+        fn a_daily_job_has_one_launch_on_each_day_of_a_year(
+            (minute, hour, year) in (0..60, 0..4, 2024..2040i16),
+            zone in prop::sample::select(&["Australia/Lord_Howe", "Europe/Berlin", "America/Havana"][..]),
+        ) {
+            let cron = Cron::parse(&format!("{minute} {hour} * * *")).unwrap();
+            let zone = TimeZone::get(zone).unwrap();
+            let mut day = Date::new(year, 1, 1).unwrap();
+            let mut last = zone.to_timestamp(day.yesterday().unwrap().at(12, 0, 0, 0)).unwrap();
+            while day.year() == year {
+                last = cron.next(last, &zone).unwrap();
+                prop_assert_eq!(zone.to_datetime(last).date(), day);
+                day = day.tomorrow().unwrap();
+            }
         }
     }
 }

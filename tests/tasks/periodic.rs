@@ -187,9 +187,10 @@ fn the_commands_force_a_launch_and_name_the_line_of_a_bad_schedule() {
     wait_until("both launches", || BTreeSet::from_iter(launch_times(&rig)).len() == 2);
 }
 
+/// None has a fixed time that daylight saving skips, which Nomad does not launch.
 const EXPRESSIONS: &str = "
     @yearly|@annually|@monthly|@weekly|@daily|@hourly|@reboot|@midnight|@every 1h|* * * *|* * * * *
-    */15 * * * * *|*/20 * * * * * *|5/15 * * * *|3-59/15 2,14 * * *|0 0 ? * ?|07 03 01 02 *|1,,2 * * * *
+    */15 * * * * *|*/20 * * * * * *|5/15 * * * *|3-59/15 4,14 * * *|0 0 ? * ?|07 03 01 02 *|1,,2 * * * *
     0 0 L * *|0 0 LW * *|0 0 1,L,15W * *|0 0 31 * *|0 0 29 2 *|0 0 30 2 *|0 0 */10 * *|0 0 13 * 5
     0 0 1W 9 * 2040|0 0 1W 4 * 2040|0 0 15W 9 * 2040|0 0 30W 9 * 2040|0 0 LW 3 * 2040|0 0 31W 4 *
     0 0 * * 5L|0 0 * * friL|0 0 * * 5#3|0 0 * * MON#5|0 0 * * 7#1|0 0 * * 5#6|0 0 * * L|0 0 W * *
@@ -198,7 +199,7 @@ const EXPRESSIONS: &str = "
     0 0 1 JAN,july *|0 0 1 mar-nov/4 *|0 0 1 */5 *|0 0 1 0 *|0 0 1 13 *|0 0 1 janu *|0 0 0 * *
     0 0 1 1 * 2040-2050/3|0 0 1 1 * */7|0 0 1 1 * 2000|0 0 1 1 * 2100|0 0 0 1 1 ?|*/60 * * * *
     */0 * * * *|60 * * * *|0 24 * * *|0 */24 * * *|0 */23 * * *|-1 * * * *|+1 * * * *|?/2 * * * *
-    30 2 11,12 3 * 2040|0 3 11 3 * 2040|30 1 4 11 * 2040|0 2 4 11 * 2040|15 2 7,8 10 * 2040";
+    30 2 12 3 * 2040|0 3 11 3 * 2040|30 1 4 11 * 2040|0 2 4 11 * 2040|15 2 8 10 * 2040";
 
 #[test]
 fn launch_times_are_nomads() {
