@@ -6,7 +6,8 @@ use super::section::{Section, replace};
 use crate::model::TlsConfig;
 use crate::schema::value::Value;
 
-/// Takes what one file sets. As in Nomad, a later file cannot turn a switch off again.
+/// Takes what one file sets. As in Nomad, a later file cannot turn TLS or the check of
+/// clients off again.
 pub(super) fn add(tls: &mut TlsConfig, top: Section<'_>, warnings: &mut Vec<String>) -> Parsed<()> {
     for block in top.blocks("tls")? {
         keys::TLS.check(block, warnings)?;
@@ -14,9 +15,11 @@ pub(super) fn add(tls: &mut TlsConfig, top: Section<'_>, warnings: &mut Vec<Stri
             ("http", &mut tls.http),
             ("rpc", &mut tls.rpc),
             ("verify_https_client", &mut tls.verify_https_client),
-            ("verify_server_hostname", &mut tls.verify_server_hostname),
         ] {
             *switch |= block.get(key, Value::to_bool)? == Some(true);
+        }
+        if let Some(is_on) = block.get("verify_server_hostname", Value::to_bool)? {
+            tls.verify_server_hostname = is_on;
         }
         replace(&mut tls.ca_file, block.text("ca_file")?);
         replace(&mut tls.cert_file, block.text("cert_file")?);

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use rustls::ClientConnection;
+use rustls::{CertificateError, ClientConnection};
 
 /// The first byte of a connection that goes on with a TLS handshake.
 const MODE_TLS: u8 = 4;
@@ -48,7 +48,7 @@ impl Link {
                 read => return read,
             }
             tls.read_tls(&mut self.socket)?;
-            tls.process_new_packets().map_err(|why| io::Error::other(format!("TLS: {why}")))?;
+            tls.process_new_packets().map_err(tls_error)?;
         }
     }
 
@@ -66,6 +66,20 @@ impl Link {
     pub(super) fn has_unsent(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.wants_write())
     }
+}
+
+fn tls_error(why: rustls::Error) -> io::Error {
+    io::Error::other(match why {
+        rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+            expected,
+            ..
+        }) => format!(
+            "TLS: its certificate is not for {}: check `region`, give the server one from \
+             `nomad tls cert create -server`, or set tls.verify_server_hostname = false",
+            expected.to_str()
+        ),
+        _ => format!("TLS: {why}"),
+    })
 }
 
 fn unless_blocked(done: io::Result<usize>) -> io::Result<usize> {

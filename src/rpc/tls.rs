@@ -149,7 +149,7 @@ fn provider(allowed: &[String]) -> Result<CryptoProvider, RpcError> {
     Ok(provider)
 }
 
-/// Always checks the chain. Nomad checks the name only with `verify_server_hostname`.
+/// Always checks the chain, and the name unless `verify_server_hostname` is off.
 #[derive(Debug)]
 struct Verifier {
     roots: Arc<RootCertStore>,

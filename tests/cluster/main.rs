@@ -16,5 +16,6 @@ mod rights;
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
 mod vault;
 mod volumes;

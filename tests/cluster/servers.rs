@@ -448,8 +448,9 @@ impl Agent {
         if site.tls {
             let (cert, key) =
                 site.certificate(if kind == Kind::Server { "server" } else { "client" });
+            let check = if kind == Kind::Hostler { "" } else { "verify_server_hostname = true" };
             own += &format!(
-                "tls {{\n http = true\n rpc = true\n verify_server_hostname = true\n \
+                "tls {{\n http = true\n rpc = true\n {check}\n \
                  verify_https_client = true\n ca_file = {:?}\n cert_file = {cert:?}\n \
                  key_file = {key:?}\n }}\n",
                 site.files().path(CA),
