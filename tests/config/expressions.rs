@@ -41,6 +41,9 @@ fn expressions_have_the_recorded_values_here_and_in_nomad() {
 #[test]
 fn heredocs_have_nomads_text() {
     let rows = [
+        ("<<E\na \nE \t", "a \n"),
+        ("<<-E\n  a\n  E ", "a\n"),
+        ("<<E\nE ", ""),
         ("<<-E\n    a\n  \n      b\n    E", "a\n  \n  b\n"),
         ("<<-E\n  a\n\n      \n  b\nE", "a\n\n      \nb\n"),
         ("<<-E\n\t\ta\n\t\n\t b\n\tE", "a\n\t\nb\n"),
