@@ -106,3 +106,15 @@ pub(crate) enum ReadError {
     /// Nothing is known of it just now. The read is to be made again.
     Unavailable(String),
 }
+
+#[cfg(feature = "jobs")]
+impl From<crate::watch::QueryError> for ReadError {
+    fn from(error: crate::watch::QueryError) -> Self {
+        match error {
+            crate::watch::QueryError::Failed(why) => Self::Unavailable(why),
+            crate::watch::QueryError::OutOfAttempts(why) => Self::Refused(format!(
+                "{why}, and no attempt is left: raise `attempts` in the agent file's `template` block"
+            )),
+        }
+    }
+}

@@ -81,7 +81,7 @@ impl Join for Cluster {
         // First, since Nomad's client may be what has the listener's port.
         let credentials = Arc::new(Credentials::load(place, self)?);
         let sockets = BoundHttp::new(self).map_err(HostError::Setting)?;
-        let backend = Arc::new(ClusterBackend::new(&credentials));
+        let backend = Arc::new(ClusterBackend::new(&credentials, place.settings));
         let (first_listing, is_listed) = Cancel::new();
         let properties = BTreeMap::from([("node.unique.id".into(), Some(credentials.id.clone()))]);
         let tls = Arc::new(Mutex::new(self.tls.clone()));

@@ -48,7 +48,7 @@ pub(super) fn read(client: Section<'_>, warnings: &mut Vec<String>) -> Parsed<Cl
         settings.merge(users(block)?);
     }
     for block in client.blocks("template")? {
-        settings.merge(variables::template(block, warnings)?);
+        settings.merge(variables::template(block)?);
     }
     for block in client.blocks("artifact")? {
         settings.merge(artifact::read(block)?);

@@ -4,35 +4,29 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cursor::Parsed;
-use super::keys;
 use super::section::Section;
-use crate::model::ClientSettings;
+use crate::model::{ClientSettings, RetrySettings};
 use crate::schema::value::Value;
 
-const RETRIES: &str = "a query is tried again without end, and its task keeps its files";
-/// They tune queries to Consul, Vault and Nomad servers. Each has what hostler does instead.
-const WITHOUT_EFFECT: [(&str, &str); 5] = [
-    ("block_query_wait", "a query blocks for up to 5 minutes"),
-    ("consul_retry", RETRIES),
-    ("max_stale", "a query reads from the leader"),
-    ("nomad_retry", RETRIES),
-    ("vault_retry", RETRIES),
-];
-const FOR_TEMPLATES: [&str; 6] = [
+const FOR_TEMPLATES: [&str; 11] = [
+    "block_query_wait",
+    "consul_retry",
     "disable_file_sandbox",
     "function_blacklist",
     "function_denylist",
+    "max_stale",
+    "nomad_retry",
     "use_client_consul_token",
+    "vault_retry",
     "wait",
     "wait_bounds",
 ];
+/// It takes the place of a longer pause, and of a `max_backoff` of zero, which is no limit.
+const LONGEST_BACKOFF: Duration = Duration::from_hours(24);
 
 /// What one `client { template { } }` sets.
-pub(super) fn template(block: Section<'_>, warnings: &mut Vec<String>) -> Parsed<ClientSettings> {
-    block.only(&[&FOR_TEMPLATES[..], &WITHOUT_EFFECT.map(|(key, _)| key)].concat())?;
-    for (key, instead) in WITHOUT_EFFECT.into_iter().filter(|(key, _)| block.entry(key).is_some()) {
-        keys::warn(warnings, || block.error(key, format!("it has no effect: {instead}")));
-    }
+pub(super) fn template(block: Section<'_>) -> Parsed<ClientSettings> {
+    block.only(&FOR_TEMPLATES)?;
     let [template_wait_min, template_wait_max] = wait(block, "wait")?;
     let [template_bound_min, template_bound_max] = wait(block, "wait_bounds")?;
     Ok(ClientSettings {
@@ -43,8 +37,27 @@ pub(super) fn template(block: Section<'_>, warnings: &mut Vec<String>) -> Parsed
         template_wait_max,
         template_bound_min,
         template_bound_max,
+        block_query_wait: block.duration("block_query_wait")?.filter(|wait| !wait.is_zero()),
+        max_stale: block.duration("max_stale")?,
+        consul_retry: retry(block, "consul_retry")?,
+        nomad_retry: retry(block, "nomad_retry")?,
+        vault_retry: retry(block, "vault_retry")?,
         ..ClientSettings::default()
     })
+}
+
+/// The last block of that name.
+fn retry(template: Section<'_>, key: &'static str) -> Parsed<Option<RetrySettings>> {
+    let Some(block) = template.blocks(key)?.pop() else { return Ok(None) };
+    block.only(&["attempts", "backoff", "max_backoff"])?;
+    let default = RetrySettings::default();
+    let backoff = block.duration("backoff")?.filter(|it| !it.is_zero()).unwrap_or(default.backoff);
+    let max_backoff = match block.duration("max_backoff")? {
+        Some(Duration::ZERO) => LONGEST_BACKOFF,
+        given => given.unwrap_or(default.max_backoff.max(backoff)).min(LONGEST_BACKOFF),
+    };
+    let attempts = block.number("attempts", 0, i32::MAX.into())?.unwrap_or(default.attempts);
+    Ok(Some(RetrySettings { attempts, backoff, max_backoff }))
 }
 
 /// The `min` and the `max` of the last block of that name.

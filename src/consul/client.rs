@@ -46,6 +46,8 @@ pub(super) struct Answer {
     pub(super) json: Json,
     /// It is 0 if the endpoint has no blocking queries.
     pub(super) index: u64,
+    /// The time since the server that has answered last heard from its leader.
+    pub(super) staleness: Duration,
 }
 
 pub(super) struct Client {
@@ -166,6 +168,8 @@ impl Client {
                 return Err(failure(Some(status), format!("has answered {status}: {text}")));
             }
         };
-        Ok(Answer { json, index: index.unwrap_or(0) })
+        let millis = reply.header("X-Consul-LastContact").and_then(|it| it.parse().ok());
+        let staleness = Duration::from_millis(millis.unwrap_or(0));
+        Ok(Answer { json, index: index.unwrap_or(0), staleness })
     }
 }

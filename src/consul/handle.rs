@@ -9,18 +9,18 @@ use crossbeam_channel::{Sender, unbounded};
 use serde_json::Value as Json;
 
 use super::client::Client;
-use super::queries::Query;
+use super::queries::{Query, QueryOptions};
 use super::registrar::{Command, OnAttributes, Registrar};
 use super::registration::Registration;
 use super::tokens::{Login, Tokens};
-use crate::model::ConsulSettings;
+use crate::model::{ClientSettings, ConsulSettings};
 use crate::plugin::{Cancel, Canceller};
 use crate::services::Observation;
 use crate::store::StateStore;
 use crate::sys::thread::{Thread, lock};
 use crate::template::ConsulResource;
 use crate::variables::KeyFile;
-use crate::watch::{SharedQueries, Subscriber};
+use crate::watch::{QueryError, SharedQueries, Subscriber};
 
 const DEFAULT_AUTH_METHOD: &str = "nomad-workloads";
 /// How long a host's start waits for the first fingerprint.
@@ -32,6 +32,7 @@ pub(crate) struct Consul {
     pub(super) client: Arc<Client>,
     tokens: Arc<Tokens>,
     queries: SharedQueries<Json>,
+    query_options: QueryOptions,
     commands: Sender<Command>,
     is_enterprise: Arc<AtomicBool>,
     thread: Mutex<Option<(Canceller, Thread)>>,
@@ -41,6 +42,7 @@ impl Consul {
     /// A Consul that does not answer is no error. `on_attributes` is given each fingerprint.
     pub(crate) fn start(
         settings: &ConsulSettings,
+        node: &ClientSettings,
         store: Arc<dyn StateStore>,
         key: Arc<KeyFile>,
         on_attributes: Option<OnAttributes>,
@@ -67,8 +69,18 @@ impl Consul {
         let thread = Thread::spawn("hostler-consul", move || registrar.run(&receiver, first_pass));
         let thread = Mutex::new(Some((canceller, thread.map_err(|it| it.to_string())?)));
         fingerprinted.wait(FIRST_FINGERPRINT_WAIT);
-        let (settings, queries) = (settings.clone(), SharedQueries::default());
-        Ok(Self { settings, client, tokens, queries, commands, is_enterprise, thread })
+        let (settings, queries) = (settings.clone(), SharedQueries::new(node.consul_retry));
+        let query_options = QueryOptions::new(node);
+        Ok(Self {
+            settings,
+            client,
+            tokens,
+            queries,
+            query_options,
+            commands,
+            is_enterprise,
+            thread,
+        })
     }
 
     /// Ends the thread, and leaves the registrations as they are.
@@ -144,8 +156,13 @@ impl Consul {
         parameters: &[(&'static str, String)],
         token: Option<String>,
         subscriber: &mut Subscriber,
-    ) -> Result<Option<Arc<Json>>, String> {
-        let query = Query { resource: resource.clone(), parameters: parameters.into(), token };
+    ) -> Result<Option<Arc<Json>>, QueryError> {
+        let query = Query {
+            resource: resource.clone(),
+            parameters: parameters.into(),
+            token,
+            options: self.query_options,
+        };
         let (client, key) = (self.client.clone(), query.key());
         self.queries
             .read(&key, subscriber, move |index, cancel| Ok(query.fetch(&client, index, cancel)?))

@@ -6,18 +6,39 @@ use serde_json::Value as Json;
 
 use super::client::{Client, ConsulError, Request};
 use crate::http::encode;
+use crate::model::ClientSettings;
 use crate::plugin::Cancel;
 use crate::template::ConsulResource;
 
-/// How long Consul holds a query. It adds up to a sixteenth.
-const WAIT: Duration = Duration::from_secs(300);
+const DEFAULT_WAIT: Duration = Duration::from_mins(5);
+/// Consul holds no query for longer.
+const LONGEST_WAIT: Duration = Duration::from_mins(10);
 /// How often an endpoint with no blocking queries is asked.
 const POLL_INTERVAL: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy)]
+pub(super) struct QueryOptions {
+    /// How long Consul holds a query. It adds up to a sixteenth.
+    wait: Duration,
+    /// With none, only the leader answers.
+    max_stale: Option<Duration>,
+}
+
+impl QueryOptions {
+    pub(super) fn new(node: &ClientSettings) -> Self {
+        let wait = node.block_query_wait.unwrap_or(DEFAULT_WAIT);
+        Self {
+            wait: wait.clamp(Duration::from_millis(1), LONGEST_WAIT),
+            max_stale: node.max_stale.filter(|bound| !bound.is_zero()),
+        }
+    }
+}
 
 pub(super) struct Query {
     pub(super) resource: ConsulResource,
     pub(super) parameters: Vec<(&'static str, String)>,
     pub(super) token: Option<String>,
+    pub(super) options: QueryOptions,
 }
 
 /// Consul would redirect a path with an empty or a dotted segment to this one. No `..` leads out of
@@ -83,8 +104,13 @@ impl Query {
         for (name, value) in &self.parameters {
             target += &format!("{name}={}&", encode(value));
         }
-        target += &format!("index={index}&wait={}s", WAIT.as_secs());
-        let answer = get(&target, if index > 0 { WAIT + WAIT / 16 } else { Duration::ZERO })?;
+        let QueryOptions { wait, max_stale } = self.options;
+        let stale = if max_stale.is_some() { "&stale=" } else { "" };
+        let blocking = format!("{target}index={index}&wait={}ms{stale}", wait.as_millis());
+        let mut answer = get(&blocking, if index > 0 { wait + wait / 16 } else { Duration::ZERO })?;
+        if max_stale.is_some_and(|bound| answer.staleness > bound) {
+            answer = get(&format!("{target}index=0"), Duration::ZERO)?;
+        }
         Ok((answer.index.max(1), answer.json))
     }
 }

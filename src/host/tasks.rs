@@ -167,7 +167,8 @@ impl Host {
             log::warn!("environments that hold Consul's values are stored unencrypted: {error}");
         }
         let store = self.loader.store.clone();
-        let started = Consul::start(settings, store, variables.key(), on_attributes);
+        let started =
+            Consul::start(settings, &builder.client, store, variables.key(), on_attributes);
         let consul = started
             .map_err(|why| HostError::Setting(ConfigError::new(format!("consul: {why}"))))?;
         Ok(Some(self.tasks.consul.get_or_init(|| Arc::new(consul)).clone()))
@@ -189,7 +190,8 @@ impl Host {
         };
         let on_attributes =
             builder.client.runs_fingerprinter("vault").then(|| Box::new(publish) as _);
-        let vault = Vault::start(settings, vault::Records(records), on_attributes)
+        let retry = builder.client.vault_retry.unwrap_or_default();
+        let vault = Vault::start(settings, retry, vault::Records(records), on_attributes)
             .map_err(|why| HostError::Setting(ConfigError::new(format!("vault: {why}"))))?;
         Ok(Some(self.tasks.vault.get_or_init(|| Arc::new(vault)).clone()))
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Cidr, IdSet, Topology};
+use super::{Cidr, IdSet, RetrySettings, Topology};
 
 /// Declares the struct and its merge from one list, so that no field can be left out of the merge.
 macro_rules! settings {
@@ -105,6 +105,13 @@ settings! {
         /// The bounds on a template's own `wait`.
         template_bound_min: Duration,
         template_bound_max: Duration,
+        /// How long a server holds a template's query.
+        block_query_wait: Duration,
+        /// How far behind its leader the Consul server that answers a template may be.
+        max_stale: Duration,
+        consul_retry: RetrySettings,
+        nomad_retry: RetrySettings,
+        vault_retry: RetrySettings,
         variables_key_file: PathBuf,
 
         consul: super::consul::ConsulSettings,

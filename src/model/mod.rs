@@ -31,6 +31,8 @@ mod node;
 mod null;
 mod plugin;
 mod process;
+#[cfg(feature = "host")]
+mod retry;
 #[cfg(feature = "tasks")]
 mod service;
 #[cfg(feature = "host")]
@@ -82,6 +84,7 @@ pub(crate) use {
     consul::ConsulSettings,
     event::DeviceHealthChange,
     id_set::IdSet,
+    retry::RetrySettings,
     vault::VaultSettings,
 };
 #[cfg(feature = "host")]

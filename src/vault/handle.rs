@@ -14,7 +14,7 @@ use super::session::Session;
 use super::session_thread::SessionThread;
 use super::state::State;
 use super::tokens::{self, TokenRequest};
-use crate::model::VaultSettings;
+use crate::model::{RetrySettings, VaultSettings};
 use crate::plugin::{Cancel, Canceller};
 use crate::sys::thread::{Thread, lock};
 use crate::watch::Topic;
@@ -28,6 +28,7 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Vault {
     client: Arc<Client>,
     records: Arc<Records>,
+    retry: RetrySettings,
     /// There is none once the host has ended.
     open: Mutex<Option<Open>>,
 }
@@ -61,6 +62,7 @@ impl Vault {
     /// A Vault that does not answer is no error. `on_attributes` is given each fingerprint.
     pub(crate) fn start(
         settings: &VaultSettings,
+        retry: RetrySettings,
         records: Records,
         on_attributes: Option<OnAttributes>,
     ) -> Result<Self, String> {
@@ -88,7 +90,7 @@ impl Vault {
         Thread::spawn("hostler-vault", work).map_err(|error| error.to_string())?;
         attempted.wait(FIRST_FINGERPRINT_WAIT);
         let open = Open { sessions: BTreeMap::new(), dormant, released, canceller, has_returned };
-        Ok(Self { client, records, open: Mutex::new(Some(open)) })
+        Ok(Self { client, records, retry, open: Mutex::new(Some(open)) })
     }
 
     /// Refuses a child of the agent's token that the agent file does not allow.
@@ -120,6 +122,7 @@ impl Vault {
             request,
             client: self.client.clone(),
             records: self.records.clone(),
+            retry: self.retry,
             woken,
             cancel,
         };

@@ -9,7 +9,7 @@ use super::client::Failure;
 use super::state::State;
 use crate::sys::thread::lock;
 use crate::template::VaultQuery;
-use crate::watch::{Subscriber, Topic};
+use crate::watch::{QueryError, Subscriber, Topic};
 
 /// The most queries of one task.
 const MAX_QUERIES: usize = 1000;
@@ -79,11 +79,12 @@ impl Session {
         query: &VaultQuery,
         label: Option<&str>,
         subscriber: &mut Subscriber,
-    ) -> Result<Option<Arc<Json>>, String> {
+    ) -> Result<Option<Arc<Json>>, QueryError> {
         subscriber.watch(&self.changes);
         let state = &mut *lock(&self.state);
         if state.entries.len() >= MAX_QUERIES && !state.entries.contains_key(query) {
-            return Err(format!("the task passes the limit of {MAX_QUERIES} queries to Vault"));
+            let why = format!("the task passes the limit of {MAX_QUERIES} queries to Vault");
+            return Err(QueryError::Failed(why));
         }
         let entry = state.entries.entry(query.clone()).or_default();
         let readers = entry.readers.upgrade().unwrap_or_default();
@@ -96,11 +97,17 @@ impl Session {
             let _ = self.wake.try_send(());
             return Ok(None);
         }
-        match (secret, of_token.or(entry.schedule.failure.as_ref()), label) {
-            (Some(secret), ..) => Ok(Some(secret.answer.clone())),
-            (None, None, _) => Ok(None),
-            (None, Some(failure), Some(label)) => Err(format!("{label} has failed: {failure}")),
-            (None, Some(failure), None) => Err(failure.summary().into()),
+        let describe = |failure: &Failure| match label {
+            Some(label) => format!("{label} has failed: {failure}"),
+            None => failure.summary().into(),
+        };
+        match (secret, of_token.or(entry.schedule.failure.as_ref())) {
+            (_, Some(failure)) if entry.schedule.is_out_of_attempts => {
+                Err(QueryError::OutOfAttempts(describe(failure)))
+            }
+            (Some(secret), _) => Ok(Some(secret.answer.clone())),
+            (None, None) => Ok(None),
+            (None, Some(failure)) => Err(QueryError::Failed(describe(failure))),
         }
     }
 }

@@ -12,6 +12,7 @@ use super::session::Session;
 use super::state::{Entry, State};
 use super::term::MAX_TERM;
 use super::tokens::{self, Token, TokenRequest};
+use crate::model::RetrySettings;
 use crate::plugin::Cancel;
 use crate::sys::thread::lock;
 use crate::template::VaultQuery;
@@ -30,6 +31,8 @@ pub(super) struct SessionThread {
     pub(super) request: TokenRequest,
     pub(super) client: Arc<Client>,
     pub(super) records: Arc<Records>,
+    /// For the task's secrets, and not for its token.
+    pub(super) retry: RetrySettings,
     pub(super) woken: Receiver<()>,
     pub(super) cancel: Cancel,
 }
@@ -111,7 +114,7 @@ impl SessionThread {
                 state.token = Some(token);
                 state.is_dirty = true;
             }
-            Err(failure) => state.schedule.retry(Some(failure)),
+            Err(failure) => state.schedule.retry(Some(failure), &RetrySettings::default()),
         }
         if is_asked_again {
             state.schedule.ask_now();
@@ -178,13 +181,14 @@ impl SessionThread {
         let Some(entry) = state.entries.get_mut(query) else { return };
         let seen = |entry: &Entry| {
             let answer = entry.secret.as_ref().map(|secret| secret.answer.clone());
-            (answer, entry.schedule.failure.clone(), entry.schedule.is_awaited)
+            let schedule = &entry.schedule;
+            (answer, schedule.failure.clone(), schedule.is_awaited, schedule.is_out_of_attempts)
         };
         let before = seen(entry);
         match result {
             Ok(Some(secret)) if held + secret.bytes > MAX_BYTES => {
                 let why = format!("the task's secrets pass the limit of {} MiB", MAX_BYTES >> 20);
-                entry.schedule.retry(Some(Failure::refusal(why)));
+                entry.schedule.retry(Some(Failure::refusal(why)), &self.retry);
             }
             Ok(Some(secret)) => {
                 entry.schedule.succeed(secret.term.pause());
@@ -193,7 +197,7 @@ impl SessionThread {
             }
             Ok(None) => {
                 entry.secret = None;
-                entry.schedule.retry(None);
+                entry.schedule.retry(None, &self.retry);
             }
             Err(failure) => {
                 // That is also what Vault says to a token that has been revoked.
@@ -202,7 +206,7 @@ impl SessionThread {
                 }
                 // What Vault now withholds is not given to a later start.
                 entry.secret.take_if(|secret| failure.is_refusal() && !secret.is_issued);
-                entry.schedule.retry(Some(failure));
+                entry.schedule.retry(Some(failure), &self.retry);
             }
         }
         let has_changed = seen(entry) != before;

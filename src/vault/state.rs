@@ -8,8 +8,8 @@ use super::client::Failure;
 use super::records::Saved;
 use super::secrets::Secret;
 use super::tokens::Token;
+use crate::model::RetrySettings;
 use crate::template::VaultQuery;
-use crate::watch::retry_pause;
 
 /// When a token or a secret is next attended to, and how the last attempt has ended.
 pub(super) struct Schedule {
@@ -17,12 +17,20 @@ pub(super) struct Schedule {
     /// Whether its readers wait for the next attempt.
     pub(super) is_awaited: bool,
     pub(super) failure: Option<Failure>,
+    pub(super) is_out_of_attempts: bool,
+    /// The attempts in a row that have failed, or that have found nothing.
     failures: u32,
 }
 
 impl Schedule {
     fn after(pause: Duration) -> Self {
-        Self { due: Instant::now() + pause, is_awaited: false, failure: None, failures: 0 }
+        Self {
+            due: Instant::now() + pause,
+            is_awaited: false,
+            failure: None,
+            is_out_of_attempts: false,
+            failures: 0,
+        }
     }
 
     fn awaited() -> Self {
@@ -39,9 +47,12 @@ impl Schedule {
     }
 
     /// Backs off. There is no `failure` if Vault has nothing at a secret's path.
-    pub(super) fn retry(&mut self, failure: Option<Failure>) {
-        let failures = self.failures.saturating_add(1);
-        *self = Self { failure, failures, ..Self::after(retry_pause(failures)) };
+    pub(super) fn retry(&mut self, failure: Option<Failure>, retry: &RetrySettings) {
+        let is_as_before = failure.is_some() == self.failure.is_some();
+        let failures = if is_as_before { self.failures.saturating_add(1) } else { 1 };
+        let is_out_of_attempts = failure.is_some() && retry.is_out_of_attempts(failures);
+        *self =
+            Self { failure, is_out_of_attempts, failures, ..Self::after(retry.pause(failures)) };
     }
 }
 

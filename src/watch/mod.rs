@@ -4,7 +4,9 @@
 //! before it answers, and notifies the topic when the answer may have changed.
 
 mod queries;
+mod retry;
 mod subscriber;
 
-pub(crate) use queries::{SharedQueries, retry_pause};
+pub(crate) use queries::SharedQueries;
+pub(crate) use retry::{QueryError, retry_pause};
 pub(crate) use subscriber::{Subscriber, Topic};

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use super::retry::QueryError;
 use super::subscriber::{Subscriber, Topic};
+use crate::model::RetrySettings;
 use crate::plugin::{Cancel, Canceller};
-use crate::sys::backoff::{doubled, with_jitter};
 use crate::sys::thread::{Thread, lock};
 
 /// The most queries to one server.
@@ -14,17 +15,11 @@ const MAX_QUERIES: usize = 2048;
 /// The least time between two requests of a query, after a change and after none.
 const INTERVAL_AFTER_CHANGE: Duration = Duration::from_millis(100);
 const INTERVAL_WITHOUT_CHANGE: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(15);
-
-/// The pause after that many failures in a row. It doubles from about a quarter of a second.
-pub(crate) fn retry_pause(failures: u32) -> Duration {
-    with_jitter(doubled(Duration::from_millis(125), failures, LONGEST_RETRY_PAUSE), 25)
-}
 
 type Fetch<V> = Box<dyn FnMut(u64, &Cancel) -> Result<(u64, V), String> + Send>;
 
 struct Latest<V> {
-    answer: Mutex<Result<Option<Arc<V>>, String>>,
+    answer: Mutex<Result<Option<Arc<V>>, QueryError>>,
     topic: Topic,
 }
 
@@ -34,15 +29,16 @@ struct Query<V> {
     _canceller: Canceller,
 }
 
-pub(crate) struct SharedQueries<V>(Mutex<BTreeMap<String, Weak<Query<V>>>>);
-
-impl<V> Default for SharedQueries<V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
+pub(crate) struct SharedQueries<V> {
+    queries: Mutex<BTreeMap<String, Weak<Query<V>>>>,
+    retry: RetrySettings,
 }
 
 impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
+    pub(crate) fn new(retry: Option<RetrySettings>) -> Self {
+        Self { queries: Mutex::default(), retry: retry.unwrap_or_default() }
+    }
+
     /// The latest answer to the query `key`, if it has had one, or why its last request has failed.
     ///
     /// If the query is new, `fetch` makes its requests. It is given the index of the last answer, or
@@ -52,8 +48,8 @@ impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
         key: &str,
         subscriber: &mut Subscriber,
         fetch: impl FnMut(u64, &Cancel) -> Result<(u64, V), String> + Send + 'static,
-    ) -> Result<Option<Arc<V>>, String> {
-        let query = self.find_or_start(key, Box::new(fetch))?;
+    ) -> Result<Option<Arc<V>>, QueryError> {
+        let query = self.find_or_start(key, Box::new(fetch)).map_err(QueryError::Failed)?;
         subscriber.watch(&query.latest.topic);
         let answer = lock(&query.latest.answer).clone();
         subscriber.hold(query);
@@ -61,7 +57,7 @@ impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
     }
 
     fn find_or_start(&self, key: &str, fetch: Fetch<V>) -> Result<Arc<Query<V>>, String> {
-        let mut queries = lock(&self.0);
+        let mut queries = lock(&self.queries);
         if let Some(query) = queries.get(key).and_then(Weak::upgrade) {
             return Ok(query);
         }
@@ -72,8 +68,8 @@ impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
             ));
         }
         let latest = Arc::new(Latest { answer: Mutex::new(Ok(None)), topic: Topic::default() });
-        let ((canceller, cancel), own) = (Cancel::new(), latest.clone());
-        Thread::spawn("hostler-query", move || follow(&own, fetch, &cancel))
+        let ((canceller, cancel), own, retry) = (Cancel::new(), latest.clone(), self.retry);
+        Thread::spawn("hostler-query", move || follow(&own, fetch, retry, &cancel))
             .map_err(|cause| format!("no thread can be started for a query: {cause}"))?;
         let query = Arc::new(Query { latest, _canceller: canceller });
         queries.insert(key.into(), Arc::downgrade(&query));
@@ -81,7 +77,12 @@ impl<V: PartialEq + Send + Sync + 'static> SharedQueries<V> {
     }
 }
 
-fn follow<V: PartialEq>(latest: &Latest<V>, mut fetch: Fetch<V>, cancel: &Cancel) {
+fn follow<V: PartialEq>(
+    latest: &Latest<V>,
+    mut fetch: Fetch<V>,
+    retry: RetrySettings,
+    cancel: &Cancel,
+) {
     let (mut index, mut failures) = (0, 0_u32);
     loop {
         let began = Instant::now();
@@ -98,10 +99,14 @@ fn follow<V: PartialEq>(latest: &Latest<V>, mut fetch: Fetch<V>, cancel: &Cancel
             Err(_) => {
                 index = 0;
                 failures = failures.saturating_add(1);
-                retry_pause(failures)
+                retry.pause(failures)
             }
         };
-        let answer = fetched.map(|(_, value)| Some(Arc::new(value)));
+        let answer = match fetched {
+            Ok((_, value)) => Ok(Some(Arc::new(value))),
+            Err(why) if retry.is_out_of_attempts(failures) => Err(QueryError::OutOfAttempts(why)),
+            Err(why) => Err(QueryError::Failed(why)),
+        };
         if *lock(&latest.answer) != answer {
             *lock(&latest.answer) = answer;
             latest.topic.notify();

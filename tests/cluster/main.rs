@@ -16,6 +16,7 @@ mod rights;
 mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+mod templates;
 mod tls;
 mod vault;
 mod volumes;

@@ -53,7 +53,7 @@ pub(super) fn consul(
     let may_use_agents =
         host.client.use_client_consul_token.unwrap_or(own.alloc.spec.cluster.is_none());
     let token = consul.token_of(&own.assigned().task_id, may_use_agents);
-    consul.query(resource, parameters, token, subscriber).map_err(ReadError::Unavailable)
+    Ok(consul.query(resource, parameters, token, subscriber)?)
 }
 
 /// What Consul would say, on a node that has none.

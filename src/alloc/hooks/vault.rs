@@ -263,7 +263,7 @@ pub(super) fn read(
     }
     let session =
         session(scope).ok_or_else(|| ReadError::Unavailable("this node has no Vault".into()))?;
-    let found = session.read(query, label, subscriber).map_err(ReadError::Unavailable)?;
+    let found = session.read(query, label, subscriber)?;
     if let Some(answer) = &found {
         let mut values = Vec::new();
         let data = &answer["data"];

@@ -12,7 +12,7 @@ use self::registrations::Registrations;
 use super::credentials::Credentials;
 use super::member::Member;
 use crate::alloc::{AllocRecord, Backend, ReadError, SignedIdentity, VariableReader, Workload};
-use crate::model::ServiceRegistration;
+use crate::model::{ClientSettings, ServiceRegistration};
 use crate::plugin::Cancel;
 use crate::variables::Identity;
 use crate::watch::Subscriber;
@@ -39,12 +39,12 @@ pub(super) struct ClusterBackend {
 }
 
 impl ClusterBackend {
-    pub(super) fn new(credentials: &Credentials) -> Self {
+    pub(super) fn new(credentials: &Credentials, node: &ClientSettings) -> Self {
         let member = LateMember::default();
         Self {
             registrations: Arc::new(Registrations::new(&credentials.id)),
             identities: Identities::default(),
-            queries: Arc::new(Queries::new(member.clone())),
+            queries: Arc::new(Queries::new(member.clone(), node)),
             member,
         }
     }

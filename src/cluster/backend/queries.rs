@@ -13,7 +13,7 @@ use serde_json::json;
 use super::LateMember;
 use crate::alloc::{AllocView, ReadError, VariableReader};
 use crate::cluster::member::Member;
-use crate::model::ServiceRegistration;
+use crate::model::{ClientSettings, ServiceRegistration};
 use crate::plugin::Cancel;
 use crate::rpc::Call;
 use crate::sys::thread::lock;
@@ -84,11 +84,14 @@ struct WireService {
 pub(super) struct Queries {
     member: LateMember,
     shared: SharedQueries<Answer>,
+    /// How long a server holds a query. It has a limit of its own.
+    wait: Duration,
 }
 
 impl Queries {
-    pub(super) fn new(member: LateMember) -> Self {
-        Self { member, shared: SharedQueries::default() }
+    pub(super) fn new(member: LateMember, node: &ClientSettings) -> Self {
+        let wait = node.block_query_wait.unwrap_or(Duration::MAX);
+        Self { member, shared: SharedQueries::new(node.nomad_retry), wait }
     }
 
     pub(super) fn services(
@@ -118,11 +121,12 @@ impl Queries {
                 task: task.clone(),
                 namespace: namespace.to_owned(),
                 question: question.clone(),
+                wait: self.wait,
                 refused_since: None,
             };
             self.shared.read(&key, subscriber, move |index, cancel| query.fetch(index, cancel))
         });
-        match answer.map_err(ReadError::Unavailable)? {
+        match answer? {
             Some(answer) if answer.is_refused => Err(ReadError::Refused(refusal(task))),
             answer => Ok(answer),
         }
@@ -141,6 +145,7 @@ struct Query {
     task: Identity,
     namespace: String,
     question: QueryKey,
+    wait: Duration,
     refused_since: Option<Instant>,
 }
 
@@ -151,7 +156,9 @@ impl Query {
             self.token(&member).ok_or("the servers have signed no identity for the task")?;
         let client = member.client.clone();
         drop(member);
-        let call = |method| Call::new(method, &token).namespace(&self.namespace).blocking(index);
+        let call = |method| {
+            Call::new(method, &token).namespace(&self.namespace).blocking(index).max_wait(self.wait)
+        };
         let variables = |index, all: Vec<WireVariable>| {
             (
                 index,

@@ -221,11 +221,8 @@ fn size_and_nesting_have_limits() {
 
 #[test]
 fn a_key_of_nomads_that_has_no_effect_is_a_warning() {
-    let text = "log_file = \"/var/log/nomad.log\"\nenable_syslog = false\nclient { template {\n\
-        max_stale = \"1s\"\nconsul_retry { attempts = 3 }\n} }";
-    let agent = load("a.hcl", text).unwrap();
-    let expected =
-        [("a.hcl:1:", "log_file"), ("a.hcl:5:", "consul_retry"), ("a.hcl:4:", "max_stale")];
+    let agent = load("a.hcl", "log_file = \"/var/log/nomad.log\"\nenable_syslog = true").unwrap();
+    let expected = [("a.hcl:1:", "log_file"), ("a.hcl:2:", "enable_syslog")];
     assert_eq!(agent.warnings().len(), expected.len(), "{:?}", agent.warnings());
     for (warning, (place, key)) in agent.warnings().iter().zip(expected) {
         let is_named = warning.starts_with(place) && warning.contains(key);

@@ -189,6 +189,28 @@ fn tasks_share_a_blocking_query_which_ends_with_the_last() {
 }
 
 #[test]
+fn the_agent_file_tunes_queries_and_limits_their_attempts() {
+    let (rig, namespace) = (Rig::new(), Namespace::new());
+    let mut consul = Consul::start(&rig, &namespace, "");
+    let proxy = Proxy::new(&consul, |_| None);
+    rig.configure(&format!(
+        "{AGENT}\nconsul {{\n address = \"127.0.0.1:{}\"\n }}\nclient {{\n template {{\n \
+         block_query_wait = \"200ms\"\n max_stale = \"1m\"\n \
+         consul_retry {{\n attempts = 20\n backoff = \"1ms\"\n max_backoff = \"2ms\"\n }}\n }}\n }}",
+        proxy.port
+    ));
+    let _agent = hostler_in(&rig, &namespace, &[]);
+    consul.put("/v1/kv/colour", "blue");
+    let reader = sleeper("work", &template("{{ key `colour` }}", "local/x", ""));
+    let alloc = submit(&rig, "web", &service_job("web", &reader));
+    rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
+    wait_until("a wait's end", || proxy.requests("&wait=200ms&stale=").len() >= 3);
+    consul.kill();
+    event(&rig, "web", "no attempt is left");
+    wait_until("the task's end", || work(&rig, "web")["Failed"] == true);
+}
+
+#[test]
 fn tls_and_the_token_come_from_the_block_or_the_variables() {
     let (rig, namespace) = (Rig::new(), Namespace::new());
     certificates(&rig);

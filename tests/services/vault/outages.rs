@@ -120,3 +120,15 @@ fn tasks_run_on_and_new_ones_wait_while_vault_is_sealed_slow_or_down() {
     rig.task_in("work", "running");
     assert_eq!(rig.logged("work", "token "), first.repeat(2));
 }
+
+#[test]
+fn a_task_fails_when_the_agent_files_attempts_are_used_up() {
+    let vault = Vault::start(None, &[]);
+    // This ends the `vault` block, and leaves another open.
+    let retry =
+        "}\nclient {\n template {\n vault_retry {\n attempts = 2\n backoff = \"1ms\"\n }\n }";
+    let (rig, _) = rig(&vault, "1h", retry);
+    let denied = template(r#"{{ secret "sys/mounts" }}"#, "secrets/x", "");
+    rig.run(&job("raw_exec", "true", &[APP, &denied].concat()))
+        .fails(1, &["403", "no attempt is left"]);
+}
