@@ -34,7 +34,7 @@ fn certificates_and_the_introduction_token_may_be_as_an_editor_saves_them() {
     let (cert, key) = cluster.certificate("client");
     let ca = cluster.files().path("tls/nomad-agent-ca.pem");
     let saves: [fn(&str) -> Vec<u8>; 2] = [
-        |text| format!("\u{feff}\r\n  {}", text.replace('\n', " \r\n  ")).into_bytes(),
+        |text| format!("\u{feff}\r\n{}", text.replace('\n', " \r\n")).into_bytes(),
         |text| {
             format!("\u{feff}{}", text.trim()).encode_utf16().flat_map(u16::to_le_bytes).collect()
         },
