@@ -34,7 +34,7 @@ impl Test {
             "is_set" => Self::IsSet(true),
             "is_not_set" => Self::IsSet(false),
             "regexp" => Self::Matches(
-                Regex::new(&go_regex::translate(value))
+                Regex::new(&go_regex::translate(value)?)
                     .map_err(|cause| format!("{value:?} is not a regular expression: {cause}"))?,
             ),
             "version" | "semver" => {

@@ -50,7 +50,7 @@ fn compile(call: &Call, text: usize) -> Result<Regex> {
             "the pattern passes the limit of {MAX_PATTERN_BYTES} bytes"
         )));
     }
-    let pattern = translate(call.text(0)?);
+    let pattern = translate(call.text(0)?).map_err(Failure::limit)?;
     // A search cannot be interrupted, and takes time for each byte of the compiled pattern. The
     // crate does not tell that size, but it refuses a pattern over a limit.
     let mut size = 2 << 10;

@@ -101,7 +101,7 @@ fn title(text: &str) -> String {
 /// after the first pay an eighth of that.
 fn regex_replace(args: &[Value], budget: &Budget) -> Outcome {
     let (text, pattern, template) = (args[0].to_text()?, args[1].to_text()?, args[2].to_text()?);
-    let pattern = go_regex::translate(&pattern);
+    let pattern = go_regex::translate(&pattern)?;
     // The crate does not tell a pattern's size, but it does refuse one over a limit.
     let mut size = 512;
     let regex = loop {
