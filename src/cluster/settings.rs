@@ -1,7 +1,6 @@
 //! The cluster that a host is to join, and how.
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::config::cluster::ClusterConfig;
@@ -48,14 +47,6 @@ impl Cluster {
     /// Sets what the agent file's `tls` block does.
     pub fn tls(mut self, tls: TlsConfig) -> Self {
         self.tls = tls;
-        self
-    }
-
-    /// Sets where the node listens for other nodes, which fetch the data of sticky disks. The
-    /// default is port 4646 of every address, and port 0 is any free one.
-    pub fn http_address(mut self, address: SocketAddr) -> Self {
-        self.telemetry.http_addresses = Some((address.ip().to_string(), Default::default()));
-        self.telemetry.http_port = Some(address.port());
         self
     }
 

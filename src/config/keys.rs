@@ -122,3 +122,21 @@ impl Keys {
         Ok(())
     }
 }
+
+/// Refuses any but `keys` in a `consul` or `vault` block, and says whether the block is to be read.
+pub(super) fn check_server_block(
+    block: Section<'_>,
+    product: &str,
+    keys: [&str; 2],
+    warnings: &mut Vec<String>,
+) -> Parsed<bool> {
+    block.only(&Vec::from_iter(keys.into_iter().flat_map(str::split_whitespace)))?;
+    let is_default = block.text("name")?.is_none_or(|name| name == "default");
+    if !is_default {
+        let message = format!(
+            "this block is ignored: as in Nomad's community edition, only the {product} named \"default\" is used"
+        );
+        warn(warnings, || block.error("name", message));
+    }
+    Ok(is_default)
+}

@@ -18,11 +18,7 @@ pub(super) fn add(
     block: Section<'_>,
     warnings: &mut Vec<String>,
 ) -> Parsed<()> {
-    block
-        .only(&Vec::from_iter(KEYS.split_whitespace().chain(WITHOUT_EFFECT.split_whitespace())))?;
-    if block.text("name")?.is_some_and(|name| name != "default") {
-        let message = "this block is ignored: as in Nomad's community edition, only the Vault named \"default\" is used";
-        keys::warn(warnings, || block.error("name", message));
+    if !keys::check_server_block(block, "Vault", [KEYS, WITHOUT_EFFECT], warnings)? {
         return Ok(());
     }
     let own = settings.get_or_insert_default();

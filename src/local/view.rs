@@ -14,7 +14,7 @@ pub(crate) struct JobSnapshot {
     /// Why an allocation that it needs cannot be placed.
     pub(crate) blocked: Option<Blocked>,
     /// As it was at its last comparison with its allocations.
-    pub(crate) standing: JobProgress,
+    pub(crate) progress: JobProgress,
     pub(crate) next_launch: Option<SystemTime>,
 }
 

@@ -87,3 +87,21 @@ impl Schedule {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trigger_cuts_a_period_short() {
+        let (trigger, triggered) = crossbeam_channel::unbounded();
+        let refresh = Refresh::every(Duration::from_secs(20)).or_on(triggered);
+        let (began, mut turns) = (Instant::now(), 0);
+        let ended = Schedule::new(refresh).run([&Cancel::never(); 2], || {
+            turns += 1;
+            trigger.send(()).unwrap();
+            if turns < 2 { Ok(()) } else { Err(PluginError::other("done")) }
+        });
+        assert!(ended.is_err() && began.elapsed() < Duration::from_secs(20));
+    }
+}

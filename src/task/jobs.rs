@@ -344,15 +344,15 @@ fn version(stored: &StoredVersion) -> JobVersion {
 }
 
 /// One that is being purged is left out.
-fn child(JobSnapshot { record, standing, .. }: &JobSnapshot) -> Option<ChildJob> {
+fn child(JobSnapshot { record, progress, .. }: &JobSnapshot) -> Option<ChildJob> {
     Some(ChildJob {
         id: record.id.clone(),
-        phase: match standing {
+        phase: match progress {
             JobProgress::Pending => JobPhase::Pending,
             JobProgress::Running => JobPhase::Running,
             JobProgress::Finished | JobProgress::Failed => JobPhase::Dead,
         },
-        has_failed: *standing == JobProgress::Failed,
+        has_failed: *progress == JobProgress::Failed,
         launched_at: record.versions.back()?.submitted_at,
     })
 }

@@ -3,6 +3,7 @@
 mod identities;
 mod queries;
 pub(super) mod registrations;
+mod service;
 
 use std::sync::{Arc, OnceLock, Weak};
 

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::LateMember;
+use super::service::WireService;
 use crate::alloc::{AllocView, ReadError, VariableReader};
 use crate::cluster::member::Member;
 use crate::model::{ClientSettings, ServiceRegistration};
@@ -60,24 +61,9 @@ struct WireVariable {
     items: BTreeMap<String, String>,
 }
 
-/// A copy of a service, a service's name and tags, or a namespace with a list of those.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct WireService {
-    #[serde(rename = "ID")]
-    id: String,
-    service_name: String,
-    namespace: String,
-    #[serde(rename = "NodeID")]
-    node_id: String,
-    datacenter: String,
-    #[serde(rename = "JobID")]
-    job_id: String,
-    #[serde(rename = "AllocID")]
-    alloc_id: String,
-    tags: Vec<String>,
-    address: String,
-    port: i64,
+struct WireNamespace {
     services: Vec<WireService>,
 }
 
@@ -168,7 +154,7 @@ impl Query {
         let services = |index, all: Vec<WireService>| {
             (
                 index,
-                Answer { services: all.into_iter().map(service).collect(), ..Answer::default() },
+                Answer { services: all.into_iter().map(Into::into).collect(), ..Answer::default() },
             )
         };
         let answer = match &self.question {
@@ -183,7 +169,7 @@ impl Query {
                 .map(|it: Reply<_>| services(it.index, it.data)),
             QueryKey::Services => client
                 .call(call("ServiceRegistration.List"), &json!({}), cancel)
-                .map(|it: Reply<Vec<WireService>>| {
+                .map(|it: Reply<Vec<WireNamespace>>| {
                     services(it.index, it.data.into_iter().flat_map(|it| it.services).collect())
                 }),
         };
@@ -231,22 +217,6 @@ fn variable(wire: WireVariable) -> Variable {
         modify_time: time(wire.modify_time),
     };
     Variable { metadata, items: wire.items }
-}
-
-fn service(wire: WireService) -> ServiceRegistration {
-    ServiceRegistration {
-        id: wire.id,
-        name: wire.service_name,
-        namespace: wire.namespace,
-        node_id: wire.node_id,
-        datacenter: wire.datacenter,
-        job_id: wire.job_id,
-        alloc_id: wire.alloc_id,
-        tags: wire.tags,
-        address: wire.address,
-        port: wire.port.try_into().unwrap_or(0),
-        ..ServiceRegistration::default()
-    }
 }
 
 /// One task's variables.

@@ -8,6 +8,7 @@ use crossbeam_channel::select;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::service::WireService;
 use crate::cluster::member::{Member, Wake};
 use crate::cluster::retry::Retry;
 use crate::model::ServiceRegistration;
@@ -38,30 +39,11 @@ impl Registered {
 }
 
 /// Each registration that the servers may have, with what they are known to have.
-pub(in crate::cluster) type Stored = BTreeMap<String, (Registered, Option<Entry>)>;
-
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub(in crate::cluster) struct Entry {
-    #[serde(rename = "ID")]
-    id: String,
-    service_name: String,
-    namespace: String,
-    #[serde(rename = "NodeID")]
-    node_id: String,
-    datacenter: String,
-    #[serde(rename = "JobID")]
-    job_id: String,
-    #[serde(rename = "AllocID")]
-    alloc_id: String,
-    tags: Vec<String>,
-    address: String,
-    port: u16,
-}
+pub(in crate::cluster) type Stored = BTreeMap<String, (Registered, Option<WireService>)>;
 
 #[derive(Default)]
 struct WantedServices {
-    by_workload: BTreeMap<String, Vec<Entry>>,
+    by_workload: BTreeMap<String, Vec<WireService>>,
     /// Dropped when the next attempt has ended.
     waiting: Vec<Canceller>,
     must_send_all: bool,
@@ -81,18 +63,7 @@ impl Registrations {
 
     /// The result is cancelled once the servers have been asked, whatever came of it.
     pub(super) fn set(&self, workload: &str, services: Vec<ServiceRegistration>) -> Cancel {
-        let entry = |it: ServiceRegistration| Entry {
-            id: it.id,
-            service_name: it.name,
-            namespace: it.namespace,
-            node_id: self.node_id.clone(),
-            datacenter: it.datacenter,
-            job_id: it.job_id,
-            alloc_id: it.alloc_id,
-            tags: it.tags,
-            address: it.address,
-            port: it.port,
-        };
+        let entry = |service| WireService::new(service, &self.node_id);
         let ((canceller, asked), mut wanted) = (Cancel::new(), lock(&self.wanted));
         match services.is_empty() {
             true => wanted.by_workload.remove(workload),
@@ -144,7 +115,7 @@ impl Registrations {
     }
 }
 
-fn withdraw(member: &Member, wanted: &[Entry], stored: &mut Stored) -> Result<(), String> {
+fn withdraw(member: &Member, wanted: &[WireService], stored: &mut Stored) -> Result<(), String> {
     let wanted = BTreeSet::from_iter(wanted.iter().map(|entry| &entry.id));
     let stale = stored.iter().filter(|(id, _)| !wanted.contains(id));
     for (id, namespace) in
@@ -164,9 +135,13 @@ fn withdraw(member: &Member, wanted: &[Entry], stored: &mut Stored) -> Result<()
     Ok(())
 }
 
-fn register(member: &Member, mut entries: Vec<Entry>, stored: &mut Stored) -> Result<(), String> {
+fn register(
+    member: &Member,
+    mut entries: Vec<WireService>,
+    stored: &mut Stored,
+) -> Result<(), String> {
     entries.retain(|entry| stored.get(&entry.id).is_none_or(|it| it.1.as_ref() != Some(entry)));
-    for Entry { id, namespace, .. } in &entries {
+    for WireService { id, namespace, .. } in &entries {
         let registered = Registered { namespace: namespace.clone() };
         if !stored.contains_key(id)
             && let Err(error) = member.shared().writer.put(id, &registered)
@@ -175,7 +150,7 @@ fn register(member: &Member, mut entries: Vec<Entry>, stored: &mut Stored) -> Re
         }
         stored.insert(id.clone(), (registered, None));
     }
-    let mut upsert = |batch: &[Entry]| {
+    let mut upsert = |batch: &[WireService]| {
         member.call::<Ignored>("ServiceRegistration.Upsert", &json!({"Services": batch}))?;
         for entry in batch {
             stored.entry(entry.id.clone()).and_modify(|(_, sent)| *sent = Some(entry.clone()));

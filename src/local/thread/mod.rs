@@ -176,7 +176,7 @@ impl State {
         self.views.insert(JobSnapshot {
             record: Arc::new(record),
             blocked: None,
-            standing: self.views.get(&id).map(|old| old.standing).unwrap_or_default(),
+            progress: self.views.get(&id).map(|old| old.progress).unwrap_or_default(),
             next_launch: self.schedules.get(&id).and_then(|schedule| schedule.next),
         });
         self.notify(&id);
@@ -341,14 +341,14 @@ impl State {
             allocs.iter().partition(|alloc| difference.current.contains(&alloc.id));
         self.manager.unpin(outdated.iter().map(|alloc| alloc.id.clone()).collect());
         let runs = || self.manager.shared.allocs_of(id).iter().any(|it| !it.record().is_finished());
-        let standing = match is_dead {
+        let progress = match is_dead {
             true if current.iter().any(|alloc| alloc.has_failed()) => JobProgress::Failed,
             true => JobProgress::Finished,
             false if launches || runs() => JobProgress::Running,
             false => JobProgress::Pending,
         };
         // An allocation that is still stopping may hold what is lacking.
-        self.set_standing(id, standing, refusals.first().filter(|_| difference.to_stop.is_empty()));
+        self.set_progress(id, progress, refusals.first().filter(|_| difference.to_stop.is_empty()));
         self.dead.remove(id);
         if let Some(latest) = record.latest().filter(|_| is_dead) {
             let ends = allocs.iter().filter_map(|alloc| alloc.record().finished_at);
@@ -392,19 +392,19 @@ impl State {
         groups.map(place_group).filter_map(Result::err).collect()
     }
 
-    fn set_standing(&self, id: &JobId, standing: JobProgress, refusal: Option<&TaskError>) {
+    fn set_progress(&self, id: &JobId, progress: JobProgress, refusal: Option<&TaskError>) {
         let blocked = refusal.and_then(|refusal| match refusal {
             TaskError::HostEnded => None,
             _ if lacks_device(refusal) => Some(Blocked::for_device(&refusal.to_string())),
             _ => Some(Blocked { why: refusal.to_string(), is_for_device: false }),
         });
         let is_outdated =
-            |view: &JobSnapshot| (&view.blocked, view.standing) != (&blocked, standing);
+            |view: &JobSnapshot| (&view.blocked, view.progress) != (&blocked, progress);
         let Some(view) = self.views.get(id).filter(is_outdated) else { return };
         if let Some(Blocked { why, .. }) = blocked.as_ref().filter(|_| view.blocked != blocked) {
             log::warn!("job {:?} is blocked: {why}", id.to_string());
         }
-        self.views.insert(JobSnapshot { blocked, standing, ..view });
+        self.views.insert(JobSnapshot { blocked, progress, ..view });
         self.notify(id);
     }
 }

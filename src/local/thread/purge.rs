@@ -51,7 +51,7 @@ impl State {
         let with_end = |child: JobSnapshot| Some((*self.dead.get(&child.record.id)?, child));
         let mut dead = Vec::from_iter(self.views.children(parent).into_iter().filter_map(with_end));
         sort::by_key(&mut dead, |(since, _)| *since);
-        let last_failure = dead.iter().rposition(|(_, it)| it.standing == JobProgress::Failed);
+        let last_failure = dead.iter().rposition(|(_, it)| it.progress == JobProgress::Failed);
         dead.truncate(dead.len().saturating_sub(DEAD_CHILDREN_KEPT));
         for (place, (since, JobSnapshot { record, .. })) in dead.into_iter().enumerate() {
             let guards_token =
