@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use super::hooks::{dirs, sticky_source_of};
 use super::record::{AllocRecord, Origin, StoredTask};
 use super::shared::Shared;
-use super::view::AllocView;
+use super::view::AllocEntry;
 
 /// How many finished allocations are kept by default, besides those that are always kept.
 const FINISHED_KEPT: usize = 50;
@@ -20,12 +20,12 @@ const MIGRATION_TIME: Duration = Duration::from_secs(600);
 /// move from, and each job's latest failure.
 pub(super) fn collectable(
     shared: &Shared,
-    finished: &[Arc<AllocView>],
+    finished: &[Arc<AllocEntry>],
     pinned: &BTreeSet<String>,
-) -> Vec<Arc<AllocView>> {
+) -> Vec<Arc<AllocEntry>> {
     let limit = shared.host.client.gc_max_allocs.unwrap_or(FINISHED_KEPT);
     let oldest = &finished[..finished.len().saturating_sub(limit)];
-    let is_free = |alloc: &&Arc<AllocView>| {
+    let is_free = |alloc: &&Arc<AllocEntry>| {
         !pinned.contains(&alloc.id)
             && Arc::strong_count(&alloc.lease) == 1
             && !may_migrate(&alloc.record())
@@ -60,7 +60,7 @@ fn may_migrate(record: &AllocRecord) -> bool {
 
 /// Each job's latest failure. Anyone may make up ids for one-off runs, so only `most_undeclared` of
 /// theirs are kept.
-fn latest_failures(finished: &[Arc<AllocView>], most_undeclared: usize) -> BTreeSet<String> {
+fn latest_failures(finished: &[Arc<AllocEntry>], most_undeclared: usize) -> BTreeSet<String> {
     let (mut jobs, mut failures, mut undeclared) = (BTreeSet::new(), BTreeSet::new(), 0);
     let failed = finished.iter().rev().filter(|alloc| alloc.has_failed()).map(|it| it.record());
     // A cluster's servers keep the failures of its jobs.
@@ -77,7 +77,10 @@ fn latest_failures(finished: &[Arc<AllocView>], most_undeclared: usize) -> BTree
 }
 
 /// Removes an allocation's directory, and only then its records, so that nothing is ever unowned.
-pub(super) fn remove(shared: &Shared, alloc: &AllocView) -> Result<(), Box<dyn std::error::Error>> {
+pub(super) fn remove(
+    shared: &Shared,
+    alloc: &AllocEntry,
+) -> Result<(), Box<dyn std::error::Error>> {
     let record = alloc.record();
     dirs::remove(&record.dir)?;
     shared.writer.remove::<AllocRecord>(&record.id)?;

@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::snapshot::TaskSnapshot;
-use super::view::AllocView;
+use super::view::AllocEntry;
 use crate::keeper::LogErrors;
 use crate::sys::thread::{Thread, lock};
 
 /// Each task's allocation, and its place in that, by the task's id.
-type Watched = Mutex<BTreeMap<String, (Weak<AllocView>, usize)>>;
+type Watched = Mutex<BTreeMap<String, (Weak<AllocEntry>, usize)>>;
 
 /// All keepers report on one socket. Its thread starts with the first of them.
 #[derive(Default)]
@@ -31,7 +31,7 @@ struct Running {
 
 impl LogErrorListener {
     /// Notes the errors that the task's keeper has counted, and has it report later ones.
-    pub(super) fn watch(&self, alloc: &Arc<AllocView>, task: &TaskSnapshot) -> io::Result<()> {
+    pub(super) fn watch(&self, alloc: &Arc<AllocEntry>, task: &TaskSnapshot) -> io::Result<()> {
         let (task_id, socket) = (task.assigned().task_id.clone(), self.keepers_end()?);
         lock(&self.watched).insert(task_id.clone(), (Arc::downgrade(alloc), task.index));
         let bytes = alloc.tasks[task.index].unlogged_bytes();
@@ -88,7 +88,7 @@ fn listen(socket: &UnixDatagram, watched: &Watched) {
     }
 }
 
-fn note(alloc: &AllocView, index: usize, LogErrors { bytes, cause, .. }: &LogErrors) {
+fn note(alloc: &AllocEntry, index: usize, LogErrors { bytes, cause, .. }: &LogErrors) {
     if alloc.tasks[index].raise_unlogged_bytes(*bytes) {
         let text = format!("{bytes} bytes of its output could not be written to its logs {cause}");
         alloc.add_warning(index, &text);

@@ -2,7 +2,7 @@
 //!
 //! A source, such as the local jobs, tells the [`Manager`] which allocations to place. The manager
 //! gives each its resources and a runner. That starts and stops its tasks in lifecycle order. Each
-//! record has one writing thread, which publishes it in a [view](AllocView) for all others.
+//! record has one writing thread, which publishes it in a [view](AllocEntry) for all others.
 
 // Only the feature `jobs` has any.
 #[cfg_attr(not(feature = "jobs"), allow(dead_code))]
@@ -81,4 +81,4 @@ pub(crate) use single_run::SingleRun;
 pub(crate) use snapshot::TaskSnapshot;
 pub(crate) use task_runner::env::properties as node_properties;
 pub(crate) use validate::{check_node, validate};
-pub(crate) use view::{AllocView, LiveRun, TaskView};
+pub(crate) use view::{AllocEntry, LiveRun, TaskEntry};

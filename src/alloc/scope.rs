@@ -6,20 +6,20 @@ use super::event::{EventKind, NewEvent};
 use super::record::TaskRecord;
 use super::shared::Shared;
 use super::snapshot::TaskSnapshot;
-use super::view::{AllocView, TaskView};
+use super::view::{AllocEntry, TaskEntry};
 use crate::plugin::PluginError;
 use crate::store::StoreError;
 
 #[derive(Clone)]
 pub(super) struct TaskScope {
     pub(super) shared: Arc<Shared>,
-    pub(super) alloc: Arc<AllocView>,
+    pub(super) alloc: Arc<AllocEntry>,
     /// The task's place in its group.
     pub(super) index: usize,
 }
 
 impl TaskScope {
-    pub(super) fn view(&self) -> &TaskView {
+    pub(super) fn view(&self) -> &TaskEntry {
         &self.alloc.tasks[self.index]
     }
 

@@ -14,7 +14,7 @@ use super::changes::Changes;
 use super::device_pool::DevicePool;
 use super::log_errors::LogErrorListener;
 use super::record::{AllocRecord, Assigned};
-use super::view::AllocView;
+use super::view::AllocEntry;
 use super::writer::Writer;
 use crate::batcher::Feed;
 use crate::job::{JobId, TaskCsiPlugin};
@@ -89,9 +89,9 @@ pub(super) struct Unreadable {
 /// The allocations. Only the manager adds and removes them.
 #[derive(Default)]
 struct Table {
-    by_id: BTreeMap<String, Arc<AllocView>>,
+    by_id: BTreeMap<String, Arc<AllocEntry>>,
     /// Each local job's, by their serial numbers. A cluster may have a job of the same name.
-    by_job: BTreeMap<JobId, BTreeMap<u64, Arc<AllocView>>>,
+    by_job: BTreeMap<JobId, BTreeMap<u64, Arc<AllocEntry>>>,
 }
 
 pub(crate) struct Shared {
@@ -178,17 +178,17 @@ impl Shared {
         self.host.feed.preview(Duration::ZERO, |_| true)
     }
 
-    pub(crate) fn alloc(&self, id: &str) -> Option<Arc<AllocView>> {
+    pub(crate) fn alloc(&self, id: &str) -> Option<Arc<AllocEntry>> {
         lock(&self.table).by_id.get(id).cloned()
     }
 
     /// Every allocation, in no useful order.
-    pub(crate) fn allocs(&self) -> Vec<Arc<AllocView>> {
+    pub(crate) fn allocs(&self) -> Vec<Arc<AllocEntry>> {
         lock(&self.table).by_id.values().cloned().collect()
     }
 
     /// A local job's allocations, oldest first.
-    pub(crate) fn allocs_of(&self, job: &JobId) -> Vec<Arc<AllocView>> {
+    pub(crate) fn allocs_of(&self, job: &JobId) -> Vec<Arc<AllocEntry>> {
         let table = lock(&self.table);
         table.by_job.get(job).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
@@ -198,7 +198,7 @@ impl Shared {
         lock(&self.table).by_job.keys().cloned().collect()
     }
 
-    pub(super) fn insert(&self, alloc: &Arc<AllocView>) {
+    pub(super) fn insert(&self, alloc: &Arc<AllocEntry>) {
         let record = alloc.record();
         let mut table = lock(&self.table);
         table.by_id.insert(alloc.id.clone(), alloc.clone());

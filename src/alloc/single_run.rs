@@ -8,7 +8,7 @@ use super::record::{AllocSpec, Origin, StoredTask};
 use super::scope::TaskScope;
 use super::shared::Shared;
 use super::task_runner::start::{StartError, start_run};
-use super::view::AllocView;
+use super::view::AllocEntry;
 use super::{TaskError, resources};
 use crate::job::{Job, check};
 use crate::plugin::{Driver, PluginError, TaskHandle};
@@ -25,7 +25,7 @@ impl SingleRun {
         let placed = resources::assign(shared, &shared.node(), specs, 0)?.pop();
         let record = placed.ok_or_else(|| ConfigError::new("the job's count is 0: raise it"))?;
         let tasks = record.assigned.iter().map(|_| StoredTask::default()).collect();
-        let (alloc, _) = AllocView::new(record, tasks, shared.changes.clone());
+        let (alloc, _) = AllocEntry::new(record, tasks, shared.changes.clone());
         Ok(Self(TaskScope { shared: shared.clone(), alloc, index: 0 }))
     }
 

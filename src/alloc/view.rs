@@ -26,7 +26,7 @@ pub(crate) struct LiveRun {
     pub(crate) driver: Arc<dyn Driver>,
 }
 
-pub(crate) struct TaskView {
+pub(crate) struct TaskEntry {
     pub(crate) name: String,
     state: Mutex<StoredTask>,
     live: Mutex<Option<LiveRun>>,
@@ -34,7 +34,7 @@ pub(crate) struct TaskView {
     pub(super) redaction: Redaction,
 }
 
-impl TaskView {
+impl TaskEntry {
     pub(crate) fn record(&self) -> Arc<TaskRecord> {
         lock(&self.state).record.clone()
     }
@@ -64,11 +64,11 @@ impl TaskView {
     }
 }
 
-pub(crate) struct AllocView {
+pub(crate) struct AllocEntry {
     pub(crate) id: String,
     record: Mutex<Arc<AllocRecord>>,
     /// In the group's order.
-    pub(crate) tasks: Vec<TaskView>,
+    pub(crate) tasks: Vec<TaskEntry>,
     commands: Sender<AllocCommand>,
     pub(crate) changes: Changes,
     /// Those of the whole host.
@@ -82,14 +82,14 @@ pub(crate) struct AllocView {
     pub(super) hooks: HookState,
 }
 
-impl AllocView {
+impl AllocEntry {
     /// Also returns the commands that its runner is to take.
     pub(super) fn new(
         record: AllocRecord,
         tasks: Vec<StoredTask>,
         all_changes: Arc<Changes>,
     ) -> (Arc<Self>, Receiver<AllocCommand>) {
-        let task = |(spec, stored): (&crate::job::Task, StoredTask)| TaskView {
+        let task = |(spec, stored): (&crate::job::Task, StoredTask)| TaskEntry {
             name: spec.name.clone(),
             state: Mutex::new(stored),
             live: Mutex::default(),

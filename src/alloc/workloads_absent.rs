@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::TaskError;
 use super::scope::TaskScope;
 use super::shared::Shared;
-use super::view::AllocView;
+use super::view::AllocEntry;
 use crate::job::Job;
 use crate::model::CheckResult;
 use crate::plugin::PluginError;
@@ -24,7 +24,7 @@ pub(super) fn check_node(_: &Shared, _: &Job) -> Result<(), TaskError> {
     Ok(())
 }
 
-impl AllocView {
+impl AllocEntry {
     pub(crate) fn check_results(&self) -> Vec<CheckResult> {
         Vec::new()
     }

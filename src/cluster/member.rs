@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::Cluster;
 use super::credentials::Credentials;
 use super::meta::DynamicMeta;
-use crate::alloc::{AllocView, ClusterLink, Shared, jwt};
+use crate::alloc::{AllocEntry, ClusterLink, Shared, jwt};
 use crate::listener::Pages;
 use crate::plugin::Cancel;
 use crate::rpc::{Call, Client, RpcError};
@@ -132,11 +132,11 @@ impl Member {
     }
 
     /// An allocation of the cluster's. The servers never reach a local one.
-    pub(super) fn cluster_alloc(&self, id: &str) -> Option<Arc<AllocView>> {
+    pub(super) fn cluster_alloc(&self, id: &str) -> Option<Arc<AllocEntry>> {
         self.shared().alloc(id).filter(|alloc| alloc.record().spec.cluster.is_some())
     }
 
-    pub(super) fn cluster_allocs(&self) -> Vec<Arc<AllocView>> {
+    pub(super) fn cluster_allocs(&self) -> Vec<Arc<AllocEntry>> {
         let mut all = self.shared().allocs();
         all.retain(|alloc| alloc.record().spec.cluster.is_some());
         all

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::alloc::{AllocSpec, AllocView, Health, Origin};
+use crate::alloc::{AllocEntry, AllocSpec, Health, Origin};
 
 /// One allocation, as it was when the comparison began.
 #[derive(Clone, Debug)]
@@ -19,8 +19,8 @@ pub(super) struct Observed {
     pub(super) health: Option<Health>,
 }
 
-pub(super) fn observe(allocs: &[Arc<AllocView>]) -> Vec<Observed> {
-    let one = |view: &Arc<AllocView>| {
+pub(super) fn observe(allocs: &[Arc<AllocEntry>]) -> Vec<Observed> {
+    let one = |view: &Arc<AllocEntry>| {
         let record = view.record();
         Observed {
             id: record.id.clone(),

@@ -8,7 +8,7 @@ use super::deployment::{DeploymentPhase, DeploymentRecord, GroupRollout};
 use super::observed::{Observed, observe};
 use super::record::JobRecord;
 use super::reschedule;
-use crate::alloc::{AllocSpec, AllocView, JobHeader, Origin};
+use crate::alloc::{AllocEntry, AllocSpec, JobHeader, Origin};
 use crate::job::{Group, Job, Task};
 use crate::model::sort;
 
@@ -82,7 +82,7 @@ enum NextAction {
 type Copies<'a> = BTreeMap<(&'a str, u32), Vec<&'a Observed>>;
 
 /// `allocs` are the job's, oldest first. No failed one is taken to be due.
-pub(crate) fn reconcile(record: &JobRecord, allocs: &[Arc<AllocView>]) -> Difference {
+pub(crate) fn reconcile(record: &JobRecord, allocs: &[Arc<AllocEntry>]) -> Difference {
     compare(record, &observe(allocs), &|_| false)
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::status::{AllocInfo, AllocPhase, JobPhase, JobStatus, RestartOptions, StopOptions};
 use super::{Phase, TaskError, TaskInfo};
-use crate::alloc::{AllocCommand, AllocView, Origin, RestartRequest, Shared, StopRequest};
+use crate::alloc::{AllocCommand, AllocEntry, Origin, RestartRequest, Shared, StopRequest};
 use crate::local::{Difference, LocalJobs, reconcile};
 
 /// One copy of a group. It may be cloned and sent to other threads. While it is held, the allocation
@@ -14,12 +14,12 @@ use crate::local::{Difference, LocalJobs, reconcile};
 #[derive(Clone)]
 pub struct HostedAlloc {
     jobs: Arc<LocalJobs>,
-    pub(super) view: Arc<AllocView>,
+    pub(super) view: Arc<AllocEntry>,
     _lease: Arc<()>,
 }
 
 impl HostedAlloc {
-    pub(super) fn new(jobs: &Arc<LocalJobs>, view: Arc<AllocView>) -> Self {
+    pub(super) fn new(jobs: &Arc<LocalJobs>, view: Arc<AllocEntry>) -> Self {
         Self { jobs: jobs.clone(), _lease: view.lease.clone(), view }
     }
 
@@ -183,7 +183,7 @@ impl std::fmt::Debug for HostedAlloc {
 }
 
 /// An allocation as it is by itself. [`add_standing`] adds what its job makes of it.
-pub(super) fn info(view: &AllocView) -> AllocInfo {
+pub(super) fn info(view: &AllocEntry) -> AllocInfo {
     let record = view.record();
     let tasks: Vec<_> = (0..view.tasks.len()).map(|index| TaskInfo::of(view, index)).collect();
     let has = |phase| tasks.iter().any(|task| task.phase == phase);

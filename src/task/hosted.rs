@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{HostedAlloc, LogStream, Logs, Phase, TaskChange, TaskError, TaskInfo};
 use crate::alloc::{
-    AllocCommand, EventKind, Interest, Listener, LiveRun, Shared, Stage, TaskSnapshot, TaskView,
+    AllocCommand, EventKind, Interest, Listener, LiveRun, Shared, Stage, TaskEntry, TaskSnapshot,
 };
 use crate::job::check;
 use crate::model::{ExecResult, ExitResult, TaskStats};
@@ -26,7 +26,7 @@ pub struct HostedTask {
 
 impl HostedAlloc {
     #[cfg(feature = "cluster")]
-    pub(crate) fn view(&self) -> &crate::alloc::AllocView {
+    pub(crate) fn view(&self) -> &crate::alloc::AllocEntry {
         &self.view
     }
 
@@ -75,7 +75,7 @@ impl HostedTask {
         self.alloc.shared()
     }
 
-    fn view(&self) -> &TaskView {
+    fn view(&self) -> &TaskEntry {
         &self.alloc.view.tasks[self.index]
     }
 
@@ -105,7 +105,7 @@ impl HostedTask {
     /// The same, if that is within `timeout`.
     pub fn wait_within(&self, timeout: Duration) -> Option<TaskInfo> {
         let alloc = &self.alloc.view;
-        let is_finished = |task: &TaskView| task.record().outcome().is_some();
+        let is_finished = |task: &TaskEntry| task.record().outcome().is_some();
         // If it is the last, its allocation's ports are to be free by the time that this returns.
         let is_done = || {
             is_finished(self.view())

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::alloc::{AllocView, Halt, Outcome, Stage, TaskMessage};
+use crate::alloc::{AllocEntry, Halt, Outcome, Stage, TaskMessage};
 use crate::job::{Lifecycle, ResourceRequest};
 use crate::model::{ExitResult, PortMapping, TaskNetwork};
 
@@ -104,7 +104,7 @@ pub struct TaskInfo {
 }
 
 impl TaskInfo {
-    pub(super) fn of(alloc: &AllocView, index: usize) -> Self {
+    pub(super) fn of(alloc: &AllocEntry, index: usize) -> Self {
         let (task, events) = alloc.snapshot_with_events(index);
         let (spec, record) = (task.spec(), &task.record);
         let is_to_stop =

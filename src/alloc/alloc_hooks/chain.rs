@@ -7,7 +7,7 @@ use crate::alloc::hook_state::{AllocOutput, HookRecord};
 use crate::alloc::hooks::{check_cancel, step_retry_pause};
 use crate::alloc::record::{AllocSpec, Stage};
 use crate::alloc::shared::Shared;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::plugin::{Cancel, PluginError};
 use crate::sys::shortage::{is_disk_full, is_shortage};
 
@@ -29,7 +29,7 @@ struct HookEntry {
 
 pub(super) struct Chain {
     shared: Arc<Shared>,
-    alloc: Arc<AllocView>,
+    alloc: Arc<AllocEntry>,
     links: Vec<HookEntry>,
     /// The version of the allocation for which set-up has ended, well or not.
     settled: Option<AllocSpec>,
@@ -41,7 +41,7 @@ fn is_same(one: &AllocSpec, other: &AllocSpec) -> bool {
 }
 
 impl Chain {
-    pub(super) fn new(shared: Arc<Shared>, alloc: Arc<AllocView>) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, alloc: Arc<AllocEntry>) -> Self {
         let link = |hook| HookEntry { hook, set_up: None, is_torn_down: false };
         let links = super::all().into_iter().map(link).collect();
         Self { shared, alloc, links, settled: None, is_withdrawn: false }
@@ -200,7 +200,7 @@ impl StepFailures {
     }
 
     /// Returns whether the step has been cancelled.
-    fn pause(&mut self, alloc: &AllocView, error: &PluginError, cancel: &Cancel) -> bool {
+    fn pause(&mut self, alloc: &AllocEntry, error: &PluginError, cancel: &Cancel) -> bool {
         self.count = self.count.saturating_add(1);
         if self.count > 1 && self.reported != error.message() && !cancel.is_cancelled() {
             self.reported = error.message().into();

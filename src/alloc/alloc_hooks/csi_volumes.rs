@@ -10,7 +10,7 @@ use crate::alloc::hook_state::AllocOutput;
 use crate::alloc::record::{AllocRecord, Halt, Stage};
 use crate::alloc::resources::csi_volume_name;
 use crate::alloc::shared::Shared;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::csi_volumes::{ClaimRequest, CsiError, CsiVolumeCapability};
 use crate::job::{Volume, VolumeKind};
 use crate::model::sort;
@@ -49,7 +49,7 @@ impl AllocHook for CsiVolumes {
             let ids = plugins.flat_map(|plugin| shared.host.csi.users_of_plugin(&plugin.id));
             Vec::from_iter(ids.filter(|id| *id != alloc.id).filter_map(|id| shared.alloc(&id)))
         };
-        let is_stopping = |user: &Arc<AllocView>| {
+        let is_stopping = |user: &Arc<AllocEntry>| {
             let tasks = || user.tasks.iter().map(|task| task.record());
             user.record().stop.is_some()
                 || tasks().all(|task| task.outcome().is_some() || task.halt == Some(Halt::Stop))

@@ -9,13 +9,13 @@ use crate::alloc::event::EventKind;
 use crate::alloc::hook_state::{AllocOutput, HookRecord};
 use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::env::GroupEnv;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::plugin::{Cancel, PluginError};
 
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
     pub(super) shared: &'a Arc<Shared>,
-    pub(super) alloc: &'a Arc<AllocView>,
+    pub(super) alloc: &'a Arc<AllocEntry>,
     pub(super) cancel: &'a Cancel,
     /// What the hooks before this one have given.
     pub(super) earlier: &'a AllocOutput,

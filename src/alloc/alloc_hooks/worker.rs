@@ -9,7 +9,7 @@ use super::chain::{Action, Chain};
 use crate::alloc::TaskError;
 use crate::alloc::command::AllocCommand;
 use crate::alloc::shared::Shared;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::plugin::{Cancel, Canceller};
 use crate::sys::thread::Thread;
 
@@ -39,7 +39,7 @@ struct Running {
 
 pub(in crate::alloc) struct HookWorker {
     shared: Arc<Shared>,
-    alloc: Arc<AllocView>,
+    alloc: Arc<AllocEntry>,
     /// A running step has it.
     chain: Option<Chain>,
     running: Option<Running>,
@@ -48,7 +48,7 @@ pub(in crate::alloc) struct HookWorker {
 }
 
 /// Wakes the runner when a step ends, by a panic too.
-struct Wake(Arc<AllocView>);
+struct Wake(Arc<AllocEntry>);
 
 impl Drop for Wake {
     fn drop(&mut self) {
@@ -58,7 +58,7 @@ impl Drop for Wake {
 
 impl HookWorker {
     /// If the allocation needs a hook, its tasks wait with their starts from now on.
-    pub(in crate::alloc) fn new(shared: Arc<Shared>, alloc: Arc<AllocView>) -> Self {
+    pub(in crate::alloc) fn new(shared: Arc<Shared>, alloc: Arc<AllocEntry>) -> Self {
         let chain = Chain::new(shared.clone(), alloc.clone());
         if chain.needs_set_up() {
             alloc.hooks.begin_set_up();
@@ -68,7 +68,7 @@ impl HookWorker {
     }
 
     /// Tries the tear-down once, on this thread, for an allocation that has lost its runner.
-    pub(in crate::alloc) fn tear_down_now(shared: &Arc<Shared>, alloc: &Arc<AllocView>) {
+    pub(in crate::alloc) fn tear_down_now(shared: &Arc<Shared>, alloc: &Arc<AllocEntry>) {
         if alloc.hooks.record().is_some()
             && let Err(error) =
                 Chain::new(shared.clone(), alloc.clone()).tear_down_once(&Cancel::never())

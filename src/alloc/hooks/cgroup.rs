@@ -9,7 +9,7 @@ use super::{HookOutput, Start, TaskHook};
 use crate::alloc::scope::TaskScope;
 use crate::alloc::shared::Shared;
 use crate::alloc::snapshot::TaskSnapshot;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::model::{FsIsolation, TaskUpdate};
 use crate::plugin::PluginError;
 use crate::sys::isolation::cgroup::{self, Cgroup, Tree};
@@ -204,7 +204,7 @@ pub(in crate::alloc) fn after_start(scope: &TaskScope) {
 }
 
 /// A container is not in the host's cgroup, so its driver copies the cores from there.
-fn update_container(shared: &Shared, alloc: &AllocView, index: usize) {
+fn update_container(shared: &Shared, alloc: &AllocEntry, index: usize) {
     let task = &alloc.tasks[index];
     let is_container =
         |live: &crate::alloc::LiveRun| live.capabilities.fs_isolation == FsIsolation::Image;

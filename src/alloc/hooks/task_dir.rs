@@ -22,7 +22,7 @@ use super::{HookOutput, Start, TaskHook, user};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
 use crate::alloc::snapshot::TaskSnapshot;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::model::FsIsolation;
 use crate::plugin::PluginError;
 use crate::sys::files::pinned;
@@ -138,7 +138,7 @@ fn build(scope: &TaskScope, isolation: FsIsolation, user: Option<&User>) -> io::
 
 /// Closes an allocation that was stored while its directory was open to all. Its tasks may be
 /// running, so each user that they name stays in.
-pub(in crate::alloc) fn close_if_open(alloc: &AllocView) -> io::Result<()> {
+pub(in crate::alloc) fn close_if_open(alloc: &AllocEntry) -> io::Result<()> {
     let path = &alloc.record().dir;
     if !fs::metadata(path).is_ok_and(|found| found.mode() & 0o007 != 0) {
         return Ok(());
@@ -156,7 +156,7 @@ pub(in crate::alloc) fn close_if_open(alloc: &AllocView) -> io::Result<()> {
 }
 
 fn change_users(
-    alloc: &AllocView,
+    alloc: &AllocEntry,
     root: &OwnedFd,
     added: Option<u32>,
     removed: Option<u32>,
@@ -168,7 +168,7 @@ fn change_users(
 }
 
 /// Lets `passing` into the allocation's directory, once they are shut out of what is not theirs.
-fn apply(alloc: &AllocView, root: &OwnedFd, passing: &BTreeMap<u32, u16>) -> io::Result<()> {
+fn apply(alloc: &AllocEntry, root: &OwnedFd, passing: &BTreeMap<u32, u16>) -> io::Result<()> {
     for task in alloc.tasks.iter().filter(|_| !passing.is_empty()) {
         let dir = match dirs::open(root, &task.name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,

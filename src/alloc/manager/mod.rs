@@ -19,7 +19,7 @@ use super::hooks::{self, Hooks, dirs};
 use super::record::{AllocSpec, StopRequest};
 use super::scope::TaskScope;
 use super::shared::{HostParts, Shared};
-use super::view::AllocView;
+use super::view::AllocEntry;
 use super::{TaskError, load, orphans, resources, workloads};
 use crate::job::JobId;
 use crate::model::{Node, TaskEvent};
@@ -209,7 +209,7 @@ impl Manager {
 
     /// How long an orderly stop of the slowest allocation may take.
     fn longest_stop(&self) -> Duration {
-        let of = |alloc: &Arc<AllocView>| {
+        let of = |alloc: &Arc<AllocEntry>| {
             let tasks = (0..alloc.tasks.len()).map(|index| alloc.snapshot(index));
             let own = tasks.map(|it| {
                 it.kill_timeout(&self.shared.host.client).saturating_add(it.spec().shutdown_delay)

@@ -11,7 +11,7 @@ use crate::alloc::command::AllocCommand;
 use crate::alloc::event::EventKind;
 use crate::alloc::record::{AllocRecord, AllocSpec, Origin, StoredTask, UnacceptedRun};
 use crate::alloc::shared::Shared;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::alloc::{TaskError, gc, hooks, resources, runner};
 use crate::job::JobId;
 use crate::model::{Node, sort};
@@ -21,7 +21,7 @@ use crate::sys::thread::{Thread, lock};
 /// The wait before a removal or the start of a thread that has failed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) type PlacementResult = Result<Vec<Arc<AllocView>>, TaskError>;
+pub(super) type PlacementResult = Result<Vec<Arc<AllocEntry>>, TaskError>;
 
 /// Allocations that are placed all together, or not at all.
 pub(crate) struct Placement {
@@ -61,10 +61,10 @@ pub(super) struct State {
     on_finished: Box<dyn Fn(JobId) + Send>,
     next_serial: u64,
     /// Allocations that are yet to get a runner.
-    unstarted: Vec<(Arc<AllocView>, Receiver<AllocCommand>)>,
+    unstarted: Vec<(Arc<AllocEntry>, Receiver<AllocCommand>)>,
     runners: BTreeMap<String, Thread>,
     /// In the order in which they finished.
-    finished: Vec<Arc<AllocView>>,
+    finished: Vec<Arc<AllocEntry>>,
     pinned: BTreeSet<String>,
     /// Allocations whose removal has failed, and has been reported.
     unremovable: BTreeSet<String>,
@@ -209,14 +209,14 @@ impl State {
         })
     }
 
-    fn add(&mut self, record: AllocRecord, tasks: Vec<StoredTask>) -> Arc<AllocView> {
+    fn add(&mut self, record: AllocRecord, tasks: Vec<StoredTask>) -> Arc<AllocEntry> {
         self.next_serial = self.next_serial.max(record.serial + 1);
         let is_of_own_cluster = record.spec.cluster.is_some() && self.shared.host.is_in_cluster();
         if matches!(record.spec.origin, Origin::Declared(_)) || is_of_own_cluster {
             self.pinned.insert(record.id.clone());
         }
         let is_finished = record.is_finished();
-        let (alloc, commands) = AllocView::new(record, tasks, self.shared.changes.clone());
+        let (alloc, commands) = AllocEntry::new(record, tasks, self.shared.changes.clone());
         self.shared.insert(&alloc);
         match is_finished {
             true => self.finished.push(alloc.clone()),
@@ -245,7 +245,7 @@ impl State {
         }
     }
 
-    fn remove(&mut self, allocs: &[Arc<AllocView>]) {
+    fn remove(&mut self, allocs: &[Arc<AllocEntry>]) {
         let mut removed = BTreeSet::new();
         for alloc in allocs {
             match gc::remove(&self.shared, alloc) {

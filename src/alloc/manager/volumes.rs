@@ -9,7 +9,7 @@ use crate::alloc::TaskError;
 use crate::alloc::record::AllocRecord;
 use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::env;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::job::{VolumeAccessMode, constraint};
 use crate::model::sort;
 use crate::volumes::{CreatedVolume, Owner, VolumeSpec, source_name};
@@ -30,7 +30,7 @@ fn by_id(shared: &Shared, id: &str) -> Result<CreatedVolume, TaskError> {
 }
 
 /// The unfinished allocations that have the volume.
-pub(crate) fn users(shared: &Shared, volume: &CreatedVolume) -> Vec<Arc<AllocView>> {
+pub(crate) fn users(shared: &Shared, volume: &CreatedVolume) -> Vec<Arc<AllocEntry>> {
     let has_it =
         |record: &AllocRecord| record.volume_ids.get(&volume.spec.name) == Some(&volume.id);
     let mut users = shared.allocs();

@@ -18,7 +18,7 @@ use super::lifecycle::{self, Cause, GroupState, Progress, Steps};
 use super::record::{AllocRecord, Halt, Stage, StopRequest, TaskRecord};
 use super::scope::TaskScope;
 use super::shared::Shared;
-use super::view::AllocView;
+use super::view::AllocEntry;
 use super::{TaskError, task_runner};
 use crate::sys::thread::Thread;
 
@@ -35,7 +35,7 @@ struct GroupStop {
 
 struct AllocRunner {
     shared: Arc<Shared>,
-    view: Arc<AllocView>,
+    view: Arc<AllocEntry>,
     /// For each task, its runner's thread. While it has none, this thread writes its record.
     threads: Vec<Option<Thread>>,
     hooks: HookWorker,
@@ -55,7 +55,7 @@ struct AllocRunner {
 }
 
 /// Returns when the allocation has finished, or has been told to detach or to shut down.
-pub(super) fn run(shared: Arc<Shared>, view: Arc<AllocView>, commands: Receiver<AllocCommand>) {
+pub(super) fn run(shared: Arc<Shared>, view: Arc<AllocEntry>, commands: Receiver<AllocCommand>) {
     let mut runner = AllocRunner {
         threads: view.tasks.iter().map(|_| None).collect(),
         hooks: HookWorker::new(shared.clone(), view.clone()),
@@ -138,7 +138,7 @@ impl AllocRunner {
 
     /// Moves the hooks on. Returns whether a stop waits for them, and when to look again.
     fn advance_hooks(&mut self, is_cut_short: bool) -> (bool, Option<Duration>) {
-        let has_old_run = |task: &super::view::TaskView| {
+        let has_old_run = |task: &super::view::TaskEntry| {
             task.record().stage == Stage::Running && task.inbox.read(|it| it.halt.is_some())
         };
         self.is_restarting &= self.view.tasks.iter().any(has_old_run);

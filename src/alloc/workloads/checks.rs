@@ -12,7 +12,7 @@ use crate::alloc::scope::TaskScope;
 use crate::alloc::service_state::{Check, Owner, Service, ServiceState, is_acceptable};
 use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::{env, handle, interpolate};
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::consul::Notice;
 use crate::job::{CheckKind, InitialStatus, OnUpdate, ServiceCheck};
 use crate::model::{CheckResult, CheckStatus, ExecResult};
@@ -24,7 +24,7 @@ use crate::sys::shortage::is_shortage;
 use crate::sys::thread::lock;
 
 /// Wakes the allocation's runner, which judges its health, and those who follow it.
-pub(super) fn announce(shared: &Shared, alloc: &AllocView) {
+pub(super) fn announce(shared: &Shared, alloc: &AllocEntry) {
     let job = &alloc.record().spec.job.id;
     alloc.send(AllocCommand::TaskChanged);
     alloc.changes.notify(job);
@@ -35,7 +35,7 @@ pub(super) fn announce(shared: &Shared, alloc: &AllocView) {
 #[derive(Clone)]
 pub(super) struct Reporter {
     shared: Weak<Shared>,
-    alloc: Weak<AllocView>,
+    alloc: Weak<AllocEntry>,
     pub(super) owner: Owner,
 }
 
@@ -46,7 +46,7 @@ enum Source {
 }
 
 impl Reporter {
-    pub(super) fn new(shared: &Arc<Shared>, alloc: &Arc<AllocView>, owner: Owner) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, alloc: &Arc<AllocEntry>, owner: Owner) -> Self {
         Self { shared: Arc::downgrade(shared), alloc: Arc::downgrade(alloc), owner }
     }
 

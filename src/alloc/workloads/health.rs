@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::register::written;
 use crate::alloc::lifecycle::is_poststop;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::job::{CheckKind, OnUpdate, ServiceCheck};
 use crate::model::{CheckResult, printable, shorten};
 use crate::sys::thread::lock;
@@ -25,7 +25,7 @@ fn describe(result: &CheckResult, spec: &ServiceCheck) -> String {
     }
 }
 
-impl AllocView {
+impl AllocEntry {
     /// Those of the services that are registered now: the group's, and then each task's.
     pub(crate) fn check_results(&self) -> Vec<CheckResult> {
         let state = lock(&self.services);

@@ -15,7 +15,7 @@ use crate::alloc::shared::Shared;
 use crate::alloc::task_runner::env::{self, GroupEnv};
 use crate::alloc::task_runner::handle;
 use crate::alloc::task_runner::interpolate::{self, Map};
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::consul::{Login, Registration};
 use crate::job::{self, ServiceProvider};
 use crate::model::ServiceRegistration;
@@ -41,7 +41,7 @@ fn workload_name(record: &AllocRecord, owner: Owner) -> String {
 /// their checks.
 pub(in crate::alloc) fn register(
     shared: &Arc<Shared>,
-    alloc: &Arc<AllocView>,
+    alloc: &Arc<AllocEntry>,
     owner: Owner,
     is_recovering: bool,
 ) -> Result<(), PluginError> {
@@ -55,7 +55,7 @@ pub(in crate::alloc) fn register(
 /// Follows an update in place. An owner whose new services cannot be registered keeps the old ones.
 pub(in crate::alloc) fn update(
     shared: &Arc<Shared>,
-    alloc: &Arc<AllocView>,
+    alloc: &Arc<AllocEntry>,
 ) -> Result<(), PluginError> {
     let state = &mut *lock(&alloc.services);
     let owners = Vec::from_iter(state.owners.keys().copied());
@@ -64,7 +64,7 @@ pub(in crate::alloc) fn update(
 }
 
 /// Each token is cancelled when a catalog has been told.
-pub(in crate::alloc) fn withdraw(shared: &Shared, alloc: &AllocView, owner: Owner) -> Vec<Cancel> {
+pub(in crate::alloc) fn withdraw(shared: &Shared, alloc: &AllocEntry, owner: Owner) -> Vec<Cancel> {
     let (record, state) = (alloc.record(), &mut *lock(&alloc.services));
     let services = state.owners.remove(&owner).unwrap_or_default();
     let key = format!("{}/{}", alloc.id, workload_name(&record, owner));
@@ -97,7 +97,7 @@ pub(in crate::alloc) fn wait_for_withdrawal(tokens: &[Cancel], cancel: &Cancel) 
 /// Fills in an owner's services. Also returns the node's properties.
 fn resolve(
     shared: &Arc<Shared>,
-    alloc: &Arc<AllocView>,
+    alloc: &Arc<AllocEntry>,
     record: &AllocRecord,
     owner: Owner,
 ) -> Result<(Vec<Resolved>, Map), PluginError> {
@@ -142,7 +142,7 @@ fn resolve(
 fn apply(
     reporter: &Reporter,
     shared: &Arc<Shared>,
-    alloc: &Arc<AllocView>,
+    alloc: &Arc<AllocEntry>,
     state: &mut ServiceState,
     is_recovering: bool,
 ) -> Result<(), PluginError> {

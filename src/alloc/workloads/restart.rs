@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use crate::alloc::command::{AllocCommand, RestartRequest};
 use crate::alloc::record::Stage;
 use crate::alloc::service_state::Check;
-use crate::alloc::view::AllocView;
+use crate::alloc::view::AllocEntry;
 use crate::job::ServiceCheck;
 use crate::model::CheckStatus;
 
 /// Follows each result of a check of the task at `task`, or with none of the whole group.
 pub(super) fn if_unhealthy(
-    alloc: &AllocView,
+    alloc: &AllocEntry,
     task: Option<usize>,
     spec: &ServiceCheck,
     check: &mut Check,
@@ -45,7 +45,7 @@ pub(super) fn if_unhealthy(
 
 /// For how long that task has run, or else each main task. A task that is yet to start, or is being
 /// ended, cannot answer a check.
-fn uptime(alloc: &AllocView, task: Option<usize>) -> Option<Duration> {
+fn uptime(alloc: &AllocEntry, task: Option<usize>) -> Option<Duration> {
     let group = &alloc.record().spec.group;
     let is_main = |index: &usize| {
         group.tasks[*index].lifecycle.is_none() && alloc.tasks[*index].record().outcome().is_none()

@@ -13,7 +13,7 @@ use super::status::Status;
 use super::watch::{AllocUpdate, Item};
 use super::{earlier, pressure};
 use crate::alloc::{
-    AllocCommand, AllocSpec, AllocView, EventKind, Held, Interest, Placement, StopRequest,
+    AllocCommand, AllocEntry, AllocSpec, EventKind, Held, Interest, Placement, StopRequest,
     TaskError,
 };
 use crate::cluster::member::Member;
@@ -146,7 +146,7 @@ impl Follower {
         self.report(id, Some(Status::refused(tasks, &text)));
     }
 
-    fn update(&mut self, alloc: &AllocView, fetched: &Fetched) {
+    fn update(&mut self, alloc: &AllocEntry, fetched: &Fetched) {
         let record = alloc.record();
         let names = |spec: &AllocSpec| {
             BTreeSet::from_iter(spec.group.tasks.iter().map(|task| task.name.clone()))
@@ -179,7 +179,7 @@ impl Follower {
     }
 
     /// Returns once the request is in the allocation's record.
-    fn stop(&self, alloc: &AllocView, skip_delay: bool) {
+    fn stop(&self, alloc: &AllocEntry, skip_delay: bool) {
         lock(&self.member.unwanted).insert(alloc.id.clone());
         let request = StopRequest { skip_delay, force: false };
         alloc.ask(|reply| AllocCommand::Stop(request, Some(reply)));
@@ -341,7 +341,7 @@ impl Follower {
 }
 
 /// Whether it still holds its resources, and will free them without being asked again.
-fn is_stopping(alloc: &AllocView) -> bool {
+fn is_stopping(alloc: &AllocEntry) -> bool {
     let record = alloc.record();
     !record.is_finished() && (record.stop.is_some() || alloc.has_failed())
 }
@@ -350,7 +350,7 @@ fn task_names(spec: &AllocSpec) -> Vec<String> {
     spec.group.tasks.iter().map(|task| task.name.clone()).collect()
 }
 
-fn add_event(alloc: &AllocView, kind: EventKind, text: &str) {
+fn add_event(alloc: &AllocEntry, kind: EventKind, text: &str) {
     for (index, task) in alloc.tasks.iter().enumerate() {
         if task.record().outcome().is_none() {
             alloc.add_event(index, kind, text);

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::fetched::has_ended;
-use crate::alloc::{AllocView, EventKind, Outcome, Stage, TaskMessage, TaskSnapshot};
+use crate::alloc::{AllocEntry, EventKind, Outcome, Stage, TaskMessage, TaskSnapshot};
 use crate::model::{AllocNetwork, printable, shorten};
 use crate::rpc::GoTime;
 
@@ -78,7 +78,7 @@ struct Dns {
 
 impl Status {
     /// `is_wanted` says whether the servers still want it to run.
-    pub(super) fn of(alloc: &AllocView, is_wanted: bool) -> Self {
+    pub(super) fn of(alloc: &AllocEntry, is_wanted: bool) -> Self {
         let record = alloc.record();
         let task = |index| {
             let (task, events) = alloc.snapshot_with_events(index);

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::LateMember;
 use super::service::WireService;
-use crate::alloc::{AllocView, ReadError, VariableReader};
+use crate::alloc::{AllocEntry, ReadError, VariableReader};
 use crate::cluster::member::Member;
 use crate::model::{ClientSettings, ServiceRegistration};
 use crate::plugin::Cancel;
@@ -188,7 +188,7 @@ impl Query {
     /// The default identity of a copy of the task. The servers refuse one whose allocation has ended.
     fn token(&self, member: &Member) -> Option<String> {
         let Identity { namespace, job, group, task, .. } = &self.task;
-        let token = |alloc: &Arc<AllocView>| {
+        let token = |alloc: &Arc<AllocEntry>| {
             let (record, is_wanted) = (alloc.record(), !lock(&member.unwanted).contains(&alloc.id));
             let spec = &record.spec;
             let is_copy = spec.job.id.namespace == *namespace

@@ -60,7 +60,7 @@ pub(in crate::cluster) fn run(
 }
 
 fn is_drained(member: &Member, drain: Drain, cancel: &Cancel) -> Result<bool, RpcError> {
-    let may_stay = |alloc: &crate::alloc::AllocView| {
+    let may_stay = |alloc: &crate::alloc::AllocEntry| {
         drain.ignore_system_jobs && alloc.record().spec.job.kind.is_system()
             || lock(&member.reported).contains(&alloc.id)
     };

@@ -19,7 +19,7 @@ use super::record::JobRecord;
 use super::rollout;
 use super::view::{Blocked, JobProgress, JobSnapshot, Views};
 use crate::alloc::{
-    self, AllocCommand, AllocSpec, AllocView, DeviceWait, Interest, Manager, Placement, Shortage,
+    self, AllocCommand, AllocEntry, AllocSpec, DeviceWait, Interest, Manager, Placement, Shortage,
     StopRequest, TaskError,
 };
 use crate::job::{Job, JobId};
@@ -330,7 +330,7 @@ impl State {
             wake_at = wake_at.into_iter().chain([now + RETRY_INTERVAL]).min();
         }
         self.wake_at.extend(wake_at.into_iter().chain(deadline).min().map(|it| (id.clone(), it)));
-        let newest = |allocs: &[Arc<AllocView>]| allocs.last().map(|alloc| alloc.record().serial);
+        let newest = |allocs: &[Arc<AllocEntry>]| allocs.last().map(|alloc| alloc.record().serial);
         if record.active_deployment().is_some()
             && newest(&self.manager.shared.allocs_of(id)) > newest(&allocs)
         {
@@ -413,7 +413,7 @@ fn lacks_device(refusal: &TaskError) -> bool {
     matches!(refusal, TaskError::Unplaced { lacks: Shortage::Device, .. })
 }
 
-fn send_stops(record: &JobRecord, allocs: &[Arc<AllocView>], difference: &Difference) {
+fn send_stops(record: &JobRecord, allocs: &[Arc<AllocEntry>], difference: &Difference) {
     let request = StopRequest { skip_delay: record.skip_delay, force: false };
     let unwanted = allocs.iter().filter(|alloc| difference.to_stop.contains(&alloc.id));
     for alloc in unwanted.filter(|alloc| alloc.record().stop.is_none()) {
