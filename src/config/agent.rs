@@ -191,7 +191,7 @@ impl AgentConfig {
 
     fn add_client(&mut self, client: Section<'_>) -> Parsed<()> {
         keys::CLIENT.check(client, &mut self.warnings)?;
-        self.client.merge(client::read(client, &mut self.warnings)?);
+        self.client.merge(client::read(client)?);
         client::check_ranges(client, &self.client)?;
         let port = |key| client::positive::<u16>(client, key, 65535);
         replace(&mut self.client_min_port, port("client_min_port")?);

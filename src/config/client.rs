@@ -14,7 +14,7 @@ use crate::schema::value::Value;
 const ANY: i64 = u32::MAX as i64;
 
 /// What one block sets, apart from its `options`.
-pub(super) fn read(client: Section<'_>, warnings: &mut Vec<String>) -> Parsed<ClientSettings> {
+pub(super) fn read(client: Section<'_>) -> Parsed<ClientSettings> {
     let family = client.one_of("preferred_address_family", &["ipv4", "ipv6"])?;
     let mut settings = ClientSettings {
         class: client.text("node_class")?,
