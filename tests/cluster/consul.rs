@@ -137,11 +137,6 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
         last.filter(|it| it.contains("web-0") && it.contains(&of_service))
     });
 
-    // The default `change_mode` has left the task alone, and its next run has the new token.
-    holds("token", &format!("{first_of_task} {first_of_task}"));
-    cluster.send("POST", &format!("/v1/client/allocation/{alloc}/restart"), &json!({}));
-    holds("token", &format!("{of_task} {of_task}"));
-
     // The state shows no token of Consul's and no JWT, and is of no use without its key.
     node.kill();
     let state = node.data_dir().join("state");
@@ -158,12 +153,6 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
     node.launch();
     consul.put("/v1/kv/shop/colour", "green");
     holds("colour", "green");
-    cluster.send("DELETE", "/v1/job/shop", &Value::Null);
-    let logouts = cluster.wait_for("the logouts", || {
-        Some(proxy.requests("/v1/acl/logout")).filter(|it| it.len() >= 4)
-    });
-    assert!(all_tokens.iter().all(|token| logouts.concat().contains(token)));
-    assert!(consul.services().iter().all(|service| service["Service"] != "web-0"));
     let mut logins = logins.lock().unwrap().clone();
     logins.sort_by_key(Value::to_string);
     let expected = [
@@ -171,5 +160,17 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
         json!(["tasks", "consul.io", null, "work"]),
     ];
     assert_eq!(logins, expected.map(|login| [login.clone(), login]).concat());
+
+    // The default `change_mode` has left the task alone, and its next run has the new token.
+    holds("token", &format!("{first_of_task} {first_of_task}"));
+    cluster.send("POST", &format!("/v1/client/allocation/{alloc}/restart"), &json!({}));
+    holds("token", &format!("{of_task} {of_task}"));
+
+    cluster.send("DELETE", "/v1/job/shop", &Value::Null);
+    cluster.wait_for("the logouts and the withdrawal", || {
+        let logouts = proxy.requests("/v1/acl/logout").concat();
+        let is_withdrawn = consul.services().iter().all(|service| service["Service"] != "web-0");
+        (is_withdrawn && all_tokens.iter().all(|token| logouts.contains(token))).then_some(())
+    });
     assert!(all_tokens.iter().chain([&of_node]).all(|token| !node.log().contains(token)));
 }
