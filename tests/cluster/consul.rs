@@ -163,7 +163,11 @@ fn a_node_finds_its_servers_and_its_workloads_log_in_and_out() {
 
     // The default `change_mode` has left the task alone, and its next run has the new token.
     holds("token", &format!("{first_of_task} {first_of_task}"));
-    cluster.send("POST", &format!("/v1/client/allocation/{alloc}/restart"), &json!({}));
+    cluster.wait_for("the new agent to take a restart", || {
+        let answer =
+            cluster.http("POST", &format!("/v1/client/allocation/{alloc}/restart"), "", "{}");
+        answer.ok().filter(|(status, _)| *status == 200)
+    });
     holds("token", &format!("{of_task} {of_task}"));
 
     cluster.send("DELETE", "/v1/job/shop", &Value::Null);
