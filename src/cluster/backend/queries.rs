@@ -11,9 +11,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::LateMember;
-use crate::alloc::{AllocView, ReadError, VariableReader};
+use super::service::WireService;
+use crate::alloc::{AllocEntry, ReadError, VariableReader};
 use crate::cluster::member::Member;
-use crate::model::ServiceRegistration;
+use crate::model::{ClientSettings, ServiceRegistration};
 use crate::plugin::Cancel;
 use crate::rpc::Call;
 use crate::sys::thread::lock;
@@ -60,35 +61,23 @@ struct WireVariable {
     items: BTreeMap<String, String>,
 }
 
-/// A copy of a service, a service's name and tags, or a namespace with a list of those.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct WireService {
-    #[serde(rename = "ID")]
-    id: String,
-    service_name: String,
-    namespace: String,
-    #[serde(rename = "NodeID")]
-    node_id: String,
-    datacenter: String,
-    #[serde(rename = "JobID")]
-    job_id: String,
-    #[serde(rename = "AllocID")]
-    alloc_id: String,
-    tags: Vec<String>,
-    address: String,
-    port: i64,
+struct WireNamespace {
     services: Vec<WireService>,
 }
 
 pub(super) struct Queries {
     member: LateMember,
     shared: SharedQueries<Answer>,
+    /// How long a server holds a query. It has a limit of its own.
+    wait: Duration,
 }
 
 impl Queries {
-    pub(super) fn new(member: LateMember) -> Self {
-        Self { member, shared: SharedQueries::default() }
+    pub(super) fn new(member: LateMember, node: &ClientSettings) -> Self {
+        let wait = node.block_query_wait.unwrap_or(Duration::MAX);
+        Self { member, shared: SharedQueries::new(node.nomad_retry), wait }
     }
 
     pub(super) fn services(
@@ -118,11 +107,12 @@ impl Queries {
                 task: task.clone(),
                 namespace: namespace.to_owned(),
                 question: question.clone(),
+                wait: self.wait,
                 refused_since: None,
             };
             self.shared.read(&key, subscriber, move |index, cancel| query.fetch(index, cancel))
         });
-        match answer.map_err(ReadError::Unavailable)? {
+        match answer? {
             Some(answer) if answer.is_refused => Err(ReadError::Refused(refusal(task))),
             answer => Ok(answer),
         }
@@ -141,6 +131,7 @@ struct Query {
     task: Identity,
     namespace: String,
     question: QueryKey,
+    wait: Duration,
     refused_since: Option<Instant>,
 }
 
@@ -151,7 +142,9 @@ impl Query {
             self.token(&member).ok_or("the servers have signed no identity for the task")?;
         let client = member.client.clone();
         drop(member);
-        let call = |method| Call::new(method, &token).namespace(&self.namespace).blocking(index);
+        let call = |method| {
+            Call::new(method, &token).namespace(&self.namespace).blocking(index).max_wait(self.wait)
+        };
         let variables = |index, all: Vec<WireVariable>| {
             (
                 index,
@@ -161,7 +154,7 @@ impl Query {
         let services = |index, all: Vec<WireService>| {
             (
                 index,
-                Answer { services: all.into_iter().map(service).collect(), ..Answer::default() },
+                Answer { services: all.into_iter().map(Into::into).collect(), ..Answer::default() },
             )
         };
         let answer = match &self.question {
@@ -176,7 +169,7 @@ impl Query {
                 .map(|it: Reply<_>| services(it.index, it.data)),
             QueryKey::Services => client
                 .call(call("ServiceRegistration.List"), &json!({}), cancel)
-                .map(|it: Reply<Vec<WireService>>| {
+                .map(|it: Reply<Vec<WireNamespace>>| {
                     services(it.index, it.data.into_iter().flat_map(|it| it.services).collect())
                 }),
         };
@@ -195,7 +188,7 @@ impl Query {
     /// The default identity of a copy of the task. The servers refuse one whose allocation has ended.
     fn token(&self, member: &Member) -> Option<String> {
         let Identity { namespace, job, group, task, .. } = &self.task;
-        let token = |alloc: &Arc<AllocView>| {
+        let token = |alloc: &Arc<AllocEntry>| {
             let (record, is_wanted) = (alloc.record(), !lock(&member.unwanted).contains(&alloc.id));
             let spec = &record.spec;
             let is_copy = spec.job.id.namespace == *namespace
@@ -224,22 +217,6 @@ fn variable(wire: WireVariable) -> Variable {
         modify_time: time(wire.modify_time),
     };
     Variable { metadata, items: wire.items }
-}
-
-fn service(wire: WireService) -> ServiceRegistration {
-    ServiceRegistration {
-        id: wire.id,
-        name: wire.service_name,
-        namespace: wire.namespace,
-        node_id: wire.node_id,
-        datacenter: wire.datacenter,
-        job_id: wire.job_id,
-        alloc_id: wire.alloc_id,
-        tags: wire.tags,
-        address: wire.address,
-        port: wire.port.try_into().unwrap_or(0),
-        ..ServiceRegistration::default()
-    }
 }
 
 /// One task's variables.
