@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_query_beyond_the_limit_is_refused_until_another_has_no_reader() {
-        let queries = SharedQueries::<u8>::default();
+        let queries = SharedQueries::<u8>::new(None);
         let read = |number: usize, subscriber: &mut Subscriber| {
             queries.read(&number.to_string(), subscriber, |_, cancel| {
                 cancel.wait(Duration::from_hours(1));
@@ -135,7 +135,8 @@ mod tests {
         for number in 1..2048 {
             read(number, &mut rest).unwrap();
         }
-        assert!(read(2048, &mut rest).unwrap_err().contains("limit of 2048"));
+        let refusal = read(2048, &mut rest).unwrap_err();
+        assert!(matches!(refusal, QueryError::Failed(why) if why.contains("limit of 2048")));
         read(1, &mut rest).unwrap();
         drop(one);
         read(2048, &mut rest).unwrap();
