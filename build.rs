@@ -17,13 +17,20 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// Makes this package's executables smaller, on disk and in memory. Each argument is tried first:
-/// gold and mold cannot read the script, and glibc loads packed relocations only from 2.36 on.
+/// gold and mold cannot read the scripts, and glibc loads packed relocations only from 2.36 on.
 fn tune_link() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=cold.ld");
-    let script = format!("-T{}/cold.ld", env::var("CARGO_MANIFEST_DIR")?);
-    for argument in [script.as_str(), "-Wl,-z,pack-relative-relocs"] {
-        if links_and_runs(argument)? {
-            println!("cargo::rustc-link-arg={argument}");
+    let root = env::var("CARGO_MANIFEST_DIR")?;
+    let script = |name| {
+        println!("cargo::rerun-if-changed={name}");
+        format!("-T{root}/{name}")
+    };
+    for (instruction, argument) in [
+        ("rustc-link-arg", script("cold.ld")),
+        ("rustc-link-arg", "-Wl,-z,pack-relative-relocs".into()),
+        ("rustc-link-arg-bin=hostler", script("no-unwind.ld")),
+    ] {
+        if links_and_runs(&argument)? {
+            println!("cargo::{instruction}={argument}");
         }
     }
     Ok(())
