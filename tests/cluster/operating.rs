@@ -368,7 +368,7 @@ fn certificates(scene: &Scene) {
     process::run(create.args(["tls", "ca", "create"]).current_dir(cluster.files().dir("other")));
     let other = cluster.files().path("other/nomad-agent-ca.pem");
     for (hcl, why) in [
-        ("region = \"other\"".into(), "not valid for name \"server.other.nomad\""),
+        ("region = \"other\"".into(), "is not for server.other.nomad"),
         (format!("tls {{\n ca_file = {other:?}\n }}"), "UnknownIssuer"),
     ] {
         let doubter = cluster.node(Kind::Hostler, &hcl);
