@@ -30,7 +30,9 @@ pub(crate) enum AllocCommand {
     /// Takes an operator's verdict.
     SetHealth(Health, Reply),
     /// Stops the tasks in order, so that they run again after the machine's next boot.
-    Shutdown,
+    Shutdown {
+        skip_delay: bool,
+    },
     /// Ends the threads, and leaves the tasks as they are.
     Detach,
     /// A task's stage has changed.

@@ -201,3 +201,25 @@ fn after_a_shutdown_or_a_power_cut_the_prestart_task_runs_again_first() {
     host.jobs().stop("test", StopOptions::default()).unwrap();
     assert_eq!(alloc.wait_within(3 * DEADLINE).unwrap().phase, AllocPhase::Complete);
 }
+
+#[test]
+fn a_shutdown_that_runs_out_of_time_kills_the_tasks_whose_turn_has_not_come() {
+    let rig = Rig::new();
+    let host = start(rig.durable());
+    let tasks = lasting(&rig, "main", "") + &lasting(&rig, "lead", "leader = true");
+    host.jobs().run(&rig.load(&service(&format!("shutdown_delay = \"1h\"\n{tasks}")))).unwrap();
+    take_noted(&rig, &["+main", "+lead"]);
+    let runs = |name: &str| host.tasks().find(name).unwrap().info().phase == Phase::Running;
+    wait_until("the starts to be recorded", || runs("main") && runs("lead"));
+    host.jobs().stop_for_shutdown(Duration::from_millis(100));
+    wait_until("the kills", || !runs("main") && !runs("lead"));
+    assert!(order(&rig).is_empty(), "a task was given its kill_signal: {:?}", order(&rig));
+    host.shutdown();
+
+    let host = start(rig.durable());
+    take_noted(&rig, &["+main", "+lead"]);
+    let (alloc, mut options) = (host.jobs().allocations().remove(0), StopOptions::default());
+    options.no_shutdown_delay = true;
+    host.jobs().stop("test", options).unwrap();
+    assert_eq!(alloc.wait_within(3 * DEADLINE).unwrap().phase, AllocPhase::Complete);
+}

@@ -16,7 +16,7 @@ use super::alloc_hooks::HookWorker;
 use super::command::AllocCommand;
 use super::event::EventKind;
 use super::hooks::{self, Hooks, dirs};
-use super::record::{AllocSpec, StopRequest};
+use super::record::{AllocSpec, Stage, StopRequest};
 use super::scope::TaskScope;
 use super::shared::{HostParts, Shared};
 use super::view::AllocEntry;
@@ -163,14 +163,16 @@ impl Manager {
     /// Stops every task in order, because the machine is going down. Those that outlast `timeout`
     /// are killed. They all run again under the next host.
     pub(crate) fn stop_for_shutdown(&self, timeout: Duration) {
-        if !self.drain(|| AllocCommand::Shutdown, timeout) {
+        if !self.drain(|| AllocCommand::Shutdown { skip_delay: false }, timeout) {
             for alloc in self.shared.allocs() {
-                alloc
-                    .tasks
-                    .iter()
-                    .for_each(|task| task.inbox.change(|it| it.force = it.halt.is_some()));
+                for task in alloc.tasks.iter() {
+                    // A running task whose turn to stop has not come is killed when it does.
+                    let is_running = task.record().stage == Stage::Running;
+                    task.inbox.change(|it| it.force |= is_running || it.halt.is_some());
+                }
             }
-            self.drain(|| AllocCommand::Shutdown, self.shared.host.timing.stop_grace);
+            let grace = self.shared.host.timing.stop_grace;
+            self.drain(|| AllocCommand::Shutdown { skip_delay: true }, grace);
         }
     }
 

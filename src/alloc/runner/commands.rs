@@ -48,8 +48,9 @@ impl AllocRunner {
                 self.set_health(health, None);
                 let _ = reply.send(Ok(()));
             }
-            AllocCommand::Shutdown if self.halt() == Some(Halt::Stop) => {}
-            AllocCommand::Shutdown => self.begin_halt(Halt::Shutdown, StopRequest::default()),
+            AllocCommand::Shutdown { skip_delay } => {
+                self.begin_halt(Halt::Shutdown, StopRequest { skip_delay, force: false })
+            }
             AllocCommand::Detach => {
                 self.is_detaching = true;
                 self.view.tasks.iter().for_each(|task| task.inbox.change(|it| it.detach = true));
