@@ -172,11 +172,7 @@ impl Agent<'_> {
         if signal != SIGUSR2 {
             crate::machine_shutdown::stop_tasks_if_due(self.host);
         }
-        let _ = signals::spawn("ending", || {
-            std::thread::sleep(SHUTDOWN_TIMEOUT);
-            log::error!("the agent has not ended within {SHUTDOWN_TIMEOUT:?}, and exits as it is");
-            std::process::exit(1);
-        });
+        exit_after(SHUTDOWN_TIMEOUT);
         if signal == SIGUSR2 {
             log::info!("exiting, and leaving the plugins running for the next agent");
             Ending::Detach
@@ -238,6 +234,20 @@ impl Agent<'_> {
     }
 }
 
+/// Ends the process with status 1 after `timeout`, even if the log's reader has stopped reading.
+fn exit_after(timeout: Duration) {
+    let _ = signals::spawn("ending", move || {
+        std::thread::sleep(timeout);
+        let (logging, logged) = bounded::<()>(0);
+        let _ = signals::spawn("ending-log", move || {
+            log::error!("the agent has not ended within {timeout:?}, and exits as it is");
+            drop(logging);
+        });
+        let _ = logged.recv_timeout(Duration::from_secs(1));
+        std::process::exit(1);
+    });
+}
+
 fn announce(host: &Host, data_dir: &Path) {
     if host.node().plugins().is_empty() {
         log::warn!("there is no plugin to run: {HOW_TO_ADD_A_PLUGIN}");
@@ -249,5 +259,29 @@ fn announce(host: &Host, data_dir: &Path) {
 fn notify(states: &[NotifyState<'_>]) {
     if let Err(error) = sd_notify::notify(states) {
         log::warn!("the service manager cannot be notified at NOTIFY_SOCKET: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::time::Duration;
+    use std::{env, io, thread};
+
+    /// The test runs itself again, to exit in a process of its own.
+    #[test]
+    fn a_blocked_log_does_not_hold_up_the_exit() {
+        const IS_CHILD: &str = "HOSTLER_TEST_BLOCKED_LOG";
+        if env::var_os(IS_CHILD).is_some() {
+            crate::logging::install(log::LevelFilter::Error);
+            // A thread that writes to a full pipe holds this lock.
+            let _stderr = io::stderr().lock();
+            super::exit_after(Duration::ZERO);
+            thread::sleep(Duration::from_secs(20));
+            return;
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        let ran = child.arg(thread::current().name().unwrap()).env(IS_CHILD, "1").output().unwrap();
+        assert_eq!((ran.status.code(), &ran.stderr[..]), (Some(1), &b""[..]));
     }
 }
