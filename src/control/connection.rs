@@ -143,7 +143,12 @@ impl Connection {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         let _turn = lock(&self.shared.sending);
-        let (mut stream, mut rest, start) = (&self.shared.stream, &line[..], Instant::now());
+        // A part of the line may be out, and the next line would be read as the rest of it.
+        self.write(&line).inspect_err(|_| _ = self.shared.stream.shutdown(Shutdown::Write))
+    }
+
+    fn write(&self, mut rest: &[u8]) -> Result<(), ControlError> {
+        let (mut stream, start) = (&self.shared.stream, Instant::now());
         while !rest.is_empty() {
             stream.set_write_timeout(time_left(self.send_timeout, start)?)?;
             match stream.write(rest) {
@@ -224,5 +229,25 @@ fn connect(data_dir: &Path) -> Result<UnixStream, ControlError> {
             ErrorKind::PermissionDenied => ControlError::NotOwner(data_dir),
             _ => ControlError::Socket { path: socket::path(&data_dir), source },
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_follows_a_line_that_was_cut_off() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let mut agent = Connection::new(ours, MAX_REQUEST);
+        let mut client = Connection::new(theirs, MAX_REPLY);
+        agent.send_timeout = Some(Duration::from_millis(50));
+        assert!(matches!(agent.send(&"x".repeat(2 << 20)), Err(ControlError::TimedOut)));
+        // This makes room for another line.
+        client.receive_timeout = Some(Duration::from_millis(50));
+        assert!(client.receive::<String>().is_err());
+        agent.refuse(&ControlError::TimedOut);
+        agent.close();
+        assert!(matches!(client.receive::<String>(), Err(ControlError::Closed)));
     }
 }
