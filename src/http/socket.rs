@@ -40,7 +40,11 @@ impl WaitLimits {
         if self.cancel.is_cancelled() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
-        if self.end(since).is_some_and(|end| Instant::now() >= end) {
+        if let Some(timeout) = self.idle_timeout.filter(|&timeout| since.elapsed() >= timeout) {
+            let message = format!("it has timed out after {timeout:?} of silence");
+            return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+        }
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         Ok(())
@@ -181,5 +185,20 @@ impl Transport for HttpTransport {
     fn is_open(&mut self) -> bool {
         // It is never used again.
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_silence_is_a_timeout_that_names_its_limit() {
+        let idle_timeout = Some(Duration::from_secs(2));
+        let limits = WaitLimits { cancel: Cancel::never(), deadline: None, idle_timeout };
+        assert!(limits.check(Instant::now()).is_ok());
+        let error = limits.check(Instant::now() - Duration::from_secs(2)).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+        assert_eq!(error.to_string(), "it has timed out after 2s of silence");
     }
 }

@@ -249,11 +249,15 @@ impl Sink {
     fn warn(&mut self) {
         if self.warned.is_none_or(|last| self.refilled - last >= WARNING_PERIOD) {
             self.warned = Some(self.refilled);
-            log::warn!(
-                "plugin \"{}\" logs over {} lines a second: some are dropped",
-                self.name,
-                self.rate
-            );
+            log::warn!("plugin \"{}\" {}: some are dropped", self.name, self.exceeded_limit());
+        }
+    }
+
+    fn exceeded_limit(&self) -> String {
+        if self.is_over_rate() {
+            format!("logs over {} lines a second", self.rate)
+        } else {
+            format!("has over {} MiB of unread lines", MAX_BACKLOG >> 20)
         }
     }
 }
@@ -263,6 +267,17 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_backlog_is_dropped_and_named_while_the_rate_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = LaunchDir::at(dir.path().into());
+        let mut output = Output::open(&dir, "p", &Limits::default(), None).unwrap();
+        std::fs::write(&dir.output_files()[1], vec![b'x'; 17 << 20]).unwrap();
+        output.drain();
+        assert!(output.sink.warned.is_some());
+        assert_eq!(output.sink.exceeded_limit(), "has over 16 MiB of unread lines");
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]

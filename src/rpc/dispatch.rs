@@ -14,7 +14,7 @@ use crate::plugin::Cancel;
 
 /// The largest value that a server may send here. An exec's input comes in pieces of a few KiB.
 const MAX_REQUEST: usize = 1 << 20;
-/// From the opening of a stream to the end of its request, and for the reading of a reply.
+/// For each value of a request (its mode, header and body), and for the reading of a reply.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What comes before a request, and before its reply.
@@ -119,10 +119,14 @@ impl Calls {
             [MODE_STREAMING] => self.serve_streaming(&Channel(stream)),
             _ => Err(RpcError::Malformed("a stream begins with an unknown mode".into())),
         });
-        if let Err(error @ (RpcError::Malformed(_) | RpcError::OverLimit(_) | RpcError::TimedOut)) =
-            served
-        {
-            log::debug!("a call from the server is dropped: {error}");
+        match served {
+            Err(RpcError::TimedOut) => log::debug!(
+                "a call from the server is dropped: a transfer has taken over {TRANSFER_TIMEOUT:?}"
+            ),
+            Err(error @ (RpcError::Malformed(_) | RpcError::OverLimit(_))) => {
+                log::debug!("a call from the server is dropped: {error}");
+            }
+            _ => {}
         }
     }
 
