@@ -60,7 +60,14 @@ impl VolumeClient<'_> {
         let start =
             || self.connection.call_within(Some(self.timeout), path, request, |it| Ok(it.to_vec()));
         let bytes = self.repeat(&|| start().wait_unless(self.cancel));
-        bytes.and_then(|bytes| decode(&bytes)).map_err(|error| explain(path, &error, volume))
+        bytes.and_then(|bytes| decode(&bytes)).map_err(|error| {
+            let mut explained = explain(path, &error, volume);
+            if error.kind() == ErrorKind::TimedOut {
+                let (timeout, tries) = (self.timeout, RETRY_PAUSES.len() + 1);
+                explained.message += &format!(" (the limit is {tries} tries of {timeout:?})");
+            }
+            explained
+        })
     }
 
     fn repeat(

@@ -1,4 +1,4 @@
-//! The limit on the number of volumes.
+//! The limits on the number of volumes, and on the time for a call.
 
 use super::scene::spec;
 use crate::hosting::{assert_contains, start};
@@ -24,4 +24,15 @@ fn a_host_has_at_most_10000_volumes() {
     register(0).unwrap();
     host.csi_volumes().deregister("default", "v0", false).unwrap();
     register(10_000).unwrap();
+}
+
+#[test]
+fn a_volume_call_that_times_out_names_its_limit() {
+    let rig = Rig::new();
+    let disks = Disks::install(&rig);
+    rig.configure(&disks.block());
+    let host = start(rig.builder());
+    disks.fail(serde_json::json!({"CreateVolume": {"code": "DEADLINE_EXCEEDED"}}));
+    let error = host.csi_volumes().create(&spec(&Disks::volume_file("v", ""))).unwrap_err();
+    assert_contains(error, &["DeadlineExceeded", "the limit is 3 tries of 120s"]);
 }
