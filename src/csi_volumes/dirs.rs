@@ -16,6 +16,7 @@ use crate::model::check_name;
 use crate::sys::beneath::{Access, Beneath};
 use crate::sys::files;
 use crate::sys::isolation::Doing;
+use crate::sys::mount_points::mounts_under;
 
 pub(super) const STAGING: &str = "staging";
 
@@ -45,7 +46,7 @@ impl PluginDir {
     /// Makes it a shared mount. An engine passes on a container's mounts only from such a one.
     pub(super) fn share(&self) -> io::Result<()> {
         let share = || {
-            if files::mounts_under(&self.0)?.is_empty() {
+            if mounts_under(&self.0)?.is_empty() {
                 mount::mount_bind(&self.0, &self.0)?;
                 // Were it a peer of the mount above, each mount in it would be made twice.
                 mount::mount_change(&self.0, MountPropagationFlags::PRIVATE)?;
@@ -66,7 +67,7 @@ impl PluginDir {
     /// Removes it, unless something is mounted in it. No volume may be in use there.
     pub(super) fn remove(&self) -> io::Result<()> {
         let Ok(path) = self.0.canonicalize() else { return Ok(()) };
-        match &files::mounts_under(&path)?[..] {
+        match &mounts_under(&path)?[..] {
             [] => {}
             [own] if *own == path => unmount(own)?,
             _ => return Ok(()),
@@ -116,7 +117,7 @@ impl VolumeDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             other => other?,
         };
-        let (points, own) = (files::mounts_under(&dir)?, dir.join(&self.name));
+        let (points, own) = (mounts_under(&dir)?, dir.join(&self.name));
         Ok(points.iter().filter_map(|it| Some(it.strip_prefix(&own).ok()?.to_owned())).collect())
     }
 

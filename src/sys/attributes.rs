@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::address::NodeAddress;
-use super::{files, machine};
+use super::{machine, mount_points};
 use crate::model::{ClientSettings, IdSet, Topology};
 
 /// The attribute that holds the address on which tasks get their ports.
@@ -123,7 +123,7 @@ fn storage(dir: &Path, settings: &ClientSettings) -> Option<Attributes> {
     let bytes = settings.disk_total_mb.map_or(space.f_blocks * space.f_frsize, |mb| mb << 20);
     Some(named([
         ("unique.storage.bytestotal", bytes.to_string()),
-        ("unique.storage.volume", files::mount_source(&dir).ok()?.display().to_string()),
+        ("unique.storage.volume", mount_points::mount_source(&dir).ok()?.display().to_string()),
     ]))
 }
 

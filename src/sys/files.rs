@@ -1,10 +1,8 @@
 //! Private files and directories, and their safe removal.
 
-use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -62,58 +60,13 @@ pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
     dirs.map(|dir| dir.join(name)).find(|path| is_executable(path))
 }
 
-/// A line of `/proc/self/mounts`.
-pub(crate) struct Mounted {
-    pub(crate) source: PathBuf,
-    pub(crate) point: PathBuf,
-    pub(crate) file_system: OsString,
-}
-
-/// The mounts, in the order in which they were made.
-pub(crate) fn mounts() -> io::Result<Vec<Mounted>> {
-    let mount = |line: &[u8]| {
-        let mut fields = line.split(|&byte| byte == b' ').map(unescape);
-        let (source, point) = (fields.next()?, fields.next()?);
-        Some(Mounted { source, point, file_system: fields.next()?.into() })
-    };
-    Ok(fs::read("/proc/self/mounts")?.split(|&byte| byte == b'\n').filter_map(mount).collect())
-}
-
-/// The mount points at or under `path`, in the order in which they were mounted.
-pub(crate) fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let path = fs::canonicalize(path)?;
-    let points = mounts()?.into_iter().map(|mount| mount.point);
-    Ok(points.filter(|point| point.starts_with(&path)).collect())
-}
-
-/// The device that holds `path`, which must have no link in it.
-#[cfg(feature = "host")]
-pub(crate) fn mount_source(path: &Path) -> io::Result<PathBuf> {
-    let above = mounts()?.into_iter().filter(|mount| path.starts_with(&mount.point));
-    let nearest = above.max_by_key(|mount| mount.point.as_os_str().len());
-    nearest.map(|mount| mount.source).ok_or(io::ErrorKind::NotFound.into())
-}
-
-/// The kernel writes a space, a tab, a newline and a backslash in a path as `\` and three octal digits.
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut bytes = Vec::with_capacity(field.len());
-    while let [first, rest @ ..] = field {
-        let digits =
-            rest.get(..3).filter(|_| *first == b'\\').and_then(|octal| str::from_utf8(octal).ok());
-        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        bytes.push(escaped.unwrap_or(*first));
-        field = if escaped.is_some() { &rest[3..] } else { rest };
-    }
-    OsString::from_vec(bytes).into()
-}
-
 /// Removes a directory and all in it, unless something is mounted there. One that is gone is no error.
 pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
     match fs::remove_dir(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {}
         _ => return Ok(()),
     }
-    match mounts_under(path)?.first() {
+    match super::mount_points::outermost_under(path)?.first() {
         Some(point) => {
             Err(io::Error::new(io::ErrorKind::ResourceBusy, format!("{point:?} is still mounted")))
         }
@@ -124,11 +77,6 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn mount_points_are_unescaped() {
-        assert_eq!(unescape(br"/a\040b\134c"), Path::new(r"/a b\c"));
-    }
 
     #[test]
     fn a_link_is_no_private_directory() {

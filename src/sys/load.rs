@@ -130,7 +130,7 @@ pub(crate) fn disks() -> Vec<(String, PathBuf, DiskLoad)> {
     // Those that need no device are marked `nodev` before the tab.
     let is_local =
         |kind: &str| kind == "zfs" || types.lines().any(|it| it.strip_prefix('\t') == Some(kind));
-    for mount in super::files::mounts().unwrap_or_default() {
+    for mount in super::mount_points::mounts().unwrap_or_default() {
         let kind = mount.file_system.to_string_lossy();
         if !is_local(&kind) || kind == "fuseblk" || seen.contains(&mount.source) {
             continue;

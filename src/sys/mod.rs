@@ -23,6 +23,7 @@ pub(crate) mod isolation;
 pub(crate) mod load;
 #[cfg(feature = "host")]
 pub(crate) mod machine;
+pub(crate) mod mount_points;
 #[cfg(feature = "host")]
 pub(crate) mod process;
 pub(crate) mod shortage;

@@ -1,6 +1,5 @@
 //! The root that the host builds for an external driver with chroot isolation.
 
-use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Iter, Path, PathBuf};
@@ -14,11 +13,11 @@ use super::{HookOutput, Start, TaskHook};
 use crate::alloc::snapshot::TaskSnapshot;
 use crate::model::FsIsolation;
 use crate::plugin::{Context, PluginError};
-use crate::sys::files;
 use crate::sys::isolation::Doing;
 use crate::sys::isolation::bind::Bind;
 use crate::sys::isolation::mounts::Detached;
 use crate::sys::isolation::system::{Layout, SystemFiles};
+use crate::sys::mount_points::is_mount_point;
 use crate::sys::untrusted::NO_FOLLOW;
 
 /// Its mounts go with the others in the task's directory.
@@ -45,7 +44,7 @@ impl TaskHook for Chroot {
 /// directories, read-only, and the shared directory. They are mounts, so nothing is copied.
 fn build(context: &Context, task: &TaskSnapshot) -> io::Result<()> {
     let (alloc_dir, path) = (&task.alloc.dir, task.dir());
-    let (own, mounted) = (open(CWD, &path)?, files::mounts_under(&path)?);
+    let own = open(CWD, &path)?;
     let Layout { mut binds, links } =
         SystemFiles::new(&context.chroot_env, context.data_dir(), alloc_dir)?.layout()?;
     binds.push(Bind {
@@ -58,13 +57,11 @@ fn build(context: &Context, task: &TaskSnapshot) -> io::Result<()> {
         make_link(&own, &relative(&link), &to)
             .doing(format_args!("make the link {link:?} in {path:?}"))?;
     }
-    let path = fs::canonicalize(path)?;
+    binds.retain(|bind| !is_mount_point(&own, &relative(&bind.target)));
     for bind in binds {
         let inside = relative(&bind.target);
-        if !mounted.contains(&path.join(&inside)) {
-            let Detached { tree, target } = bind.open_detached()?;
-            attach(&tree, &own, &inside).doing(format_args!("mount {target:?} in {path:?}"))?;
-        }
+        let Detached { tree, target } = bind.open_detached()?;
+        attach(&tree, &own, &inside).doing(format_args!("mount {target:?} in {path:?}"))?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use rustix::process::geteuid;
 use crate::sys::files;
 use crate::sys::isolation::privileges::User;
 use crate::sys::isolation::{Doing, acl};
+use crate::sys::mount_points;
 use crate::sys::untrusted::NO_FOLLOW;
 
 /// The mode that a directory has from `mkdir` until it has its owner and its real mode. It tells a
@@ -79,10 +80,18 @@ pub(super) fn make_passage(path: &Path) -> io::Result<OwnedFd> {
 
 /// Unmounts all that is mounted under `dir`, by the host or by a driver.
 pub(in crate::alloc) fn unmount_all(dir: &Path) -> io::Result<()> {
-    let points = match files::mounts_under(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+    // One mount may cover another.
+    while unmount_outermost(dir)? {}
+    Ok(())
+}
+
+/// Whether it has unmounted anything.
+fn unmount_outermost(dir: &Path) -> io::Result<bool> {
+    let points = match mount_points::outermost_under(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         other => other?,
     };
+    let mut has_unmounted = false;
     for point in points {
         // Otherwise what is below a recursive bind would be unmounted at its source too.
         let _ = mount::mount_change(
@@ -90,12 +99,13 @@ pub(in crate::alloc) fn unmount_all(dir: &Path) -> io::Result<()> {
             MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
         );
         match mount::unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+            Ok(()) => has_unmounted = true,
             // It has gone with the one above it.
-            Ok(()) | Err(Errno::INVAL | Errno::NOENT) => {}
+            Err(Errno::INVAL | Errno::NOENT) => {}
             other => other.doing(format_args!("unmount {point:?}"))?,
         }
     }
-    Ok(())
+    Ok(has_unmounted)
 }
 
 /// Removes `dir`, and never anything through a mount.

@@ -12,9 +12,10 @@ use crate::alloc::scope::TaskScope;
 use crate::alloc::snapshot::TaskSnapshot;
 use crate::model::FsIsolation;
 use crate::plugin::PluginError;
-use crate::sys::files::{self, pinned};
+use crate::sys::files::pinned;
 use crate::sys::isolation::Doing;
 use crate::sys::isolation::privileges::User;
+use crate::sys::mount_points::is_mount_point;
 
 pub(super) struct UnveilMounts;
 
@@ -54,10 +55,10 @@ fn mount_all(task: &TaskSnapshot, user: &User, path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let dir =
         dirs::ensure(&dirs::make_passage(parent)?, name, task_dir::private_mode(task), Some(user))?;
-    let (root, mounted) = (dirs::open(CWD, &task.alloc.dir)?, files::mounts_under(path)?);
+    let root = dirs::open(CWD, &task.alloc.dir)?;
     let own = dirs::open(&root, &task.spec().name)?;
     for (parent, name) in [(&root, "alloc"), (&own, "local"), (&own, "secrets"), (&own, "tmp")] {
-        if !mounted.iter().any(|point| point.ends_with(name)) {
+        if !is_mount_point(&dir, name.as_ref()) {
             let (source, point) =
                 (dirs::open(parent, name)?, dirs::ensure(&dir, name, 0o700, None)?);
             rustix::mount::mount_bind(pinned(&source), pinned(&point))?;
