@@ -1,14 +1,12 @@
 //! Finds out what is mounted where.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-
-use super::files::pinned;
 
 /// To search this many files costs about as much as to read a table of as many mounts.
 const MAX_SEARCHED: usize = 1000;
@@ -55,11 +53,22 @@ fn search(path: &Path) -> Option<Vec<PathBuf>> {
         let rules = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
         match rustix::fs::openat2(&start, &inside, LOCATE, Mode::empty(), rules) {
             Ok(dir) if is_dir => {
-                for entry in fs::read_dir(pinned(&dir)).ok()? {
+                let dir = rustix::fs::openat(
+                    dir,
+                    ".",
+                    OFlags::DIRECTORY | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )
+                .ok()?;
+                for entry in Dir::new(dir).ok()? {
                     count += 1;
                     let entry = entry.ok().filter(|_| count <= MAX_SEARCHED)?;
-                    unvisited
-                        .push((inside.join(entry.file_name()), entry.file_type().ok()?.is_dir()));
+                    let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
+                    if kind == FileType::Unknown {
+                        return None;
+                    } else if !matches!(name, b"." | b"..") {
+                        unvisited.push((inside.join(OsStr::from_bytes(name)), kind.is_dir()));
+                    }
                 }
             }
             Ok(_) => {}
