@@ -73,9 +73,6 @@ impl Join for Cluster {
                 "the servers will place no Consul services on this node: to change that, add a consul block to the agent file"
             );
         }
-        if let Some(place) = &self.file.retry_max {
-            log::warn!("{}", place.error("retry_max has no effect: the node never gives up"));
-        }
         let region = place.settings.region.as_deref().unwrap_or("global");
         let client = Client::new(servers, region, &self.tls).map_err(setting)?;
         // First, since Nomad's client may be what has the listener's port.

@@ -7,6 +7,10 @@ use crate::config::cluster::ClusterConfig;
 use crate::config::{AgentConfig, ConfigError, Telemetry};
 use crate::model::TlsConfig;
 
+const NOMADS_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+/// Leaves time for the first try.
+const MIN_JOIN_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// The servers to join, and what the node needs to be let in: see
 /// [`HostBuilder::join_cluster`](crate::HostBuilder::join_cluster).
 ///
@@ -55,6 +59,14 @@ impl Cluster {
     pub fn acl(mut self, is_enabled: bool) -> Self {
         self.file.acl_enabled = is_enabled;
         self
+    }
+
+    /// How long after its start an agent gives up, if no server has answered: `retry_max` times
+    /// `retry_interval`, and at least 5 seconds. A host itself never gives up.
+    pub fn join_timeout(&self) -> Option<Duration> {
+        let retries = self.file.retry_max.filter(|&most| most > 0)?;
+        let interval = self.file.retry_interval.unwrap_or(NOMADS_RETRY_INTERVAL);
+        Some(interval.saturating_mul(retries).max(MIN_JOIN_TIMEOUT))
     }
 
     /// The drain that `drain_on_shutdown` asks for at SIGINT, if `leave_on_interrupt` is set.

@@ -12,8 +12,7 @@ use crate::schema::value::Value;
 pub(crate) struct ClusterConfig {
     /// Those of `servers` and of `server_join`, from every file.
     pub(crate) servers: Vec<(String, Place)>,
-    /// Where a `server_join` sets `retry_max`.
-    pub(crate) retry_max: Option<Place>,
+    pub(crate) retry_max: Option<u32>,
     pub(crate) retry_interval: Option<Duration>,
     /// Where `server { enabled = true }` stands.
     pub(crate) is_server: Option<Place>,
@@ -64,9 +63,7 @@ impl ClusterConfig {
         for join in client.blocks("server_join")? {
             self.add_servers(join, "retry_join")?;
             replace(&mut self.retry_interval, join.duration("retry_interval")?);
-            if join.number::<u32>("retry_max", 0, u32::MAX.into())?.is_some_and(|most| most > 0) {
-                self.retry_max = Some(join.node.place.clone());
-            }
+            replace(&mut self.retry_max, join.number::<u32>("retry_max", 0, u32::MAX.into())?);
         }
         replace(&mut self.state_dir, client.text("state_dir")?);
         let speed = super::client::positive::<u32>(client, "network_speed", u32::MAX.into())?;

@@ -60,6 +60,20 @@ fn in_the_background_the_command_returns_when_the_agent_is_ready_or_has_failed()
 }
 
 #[test]
+fn an_agent_whose_log_is_not_read_reloads_and_ends() {
+    let rig = Rig::new();
+    let driver = rig.install(Spec::driver("box"));
+    let (unread, stderr) = std::io::pipe().unwrap();
+    let size = rustix::pipe::fcntl_getpipe_size(&unread).unwrap();
+    std::io::Write::write_all(&mut &stderr, &vec![b'x'; size]).unwrap();
+    let agent = rig.start_with_stderr(&mut rig.command("agent"), Some(stderr.into()));
+    wait_until("the agent's socket", || rig.run("status").status.success());
+    rig.run("reload").exits(0);
+    agent.end(Signal::TERM).exits(0);
+    assert!(driver.running().is_empty());
+}
+
+#[test]
 fn a_driver_that_logs_while_no_agent_runs_survives_and_is_heard_again() {
     for signal in [Signal::KILL, Signal::USR2] {
         let rig = Rig::new();

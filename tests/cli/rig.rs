@@ -103,9 +103,15 @@ impl Rig {
     }
 
     pub fn start(&self, command: &mut Command) -> Running {
+        self.start_with_stderr(command, None)
+    }
+
+    /// With `None`, it is a file that [`Running`] reads.
+    pub fn start_with_stderr(&self, command: &mut Command, other: Option<Stdio>) -> Running {
         let number = self.runs.fetch_add(1, Ordering::Relaxed);
         let [stdout, stderr] = ["out", "err"].map(|end| self.path(&format!("{number}.{end}")));
-        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        let [out, err] = [&stdout, &stderr].map(|path| Stdio::from(File::create(path).unwrap()));
+        command.stdout(out).stderr(other.unwrap_or(err));
         Running { child: command.spawn().unwrap(), stdout, stderr }
     }
 

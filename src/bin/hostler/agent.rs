@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded, never, select, unbounded};
+use crossbeam_channel::{Receiver, Sender, after, bounded, never, select, unbounded};
 use hostler::Host;
 use hostler::config::AgentConfig;
 use hostler::control::{Reloaded, Server};
@@ -48,6 +48,9 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// The agent is ready once it has applied its job directory, or has been at that for this long.
 const JOB_DIR_WAIT: Duration = Duration::from_secs(10);
+
+const NO_SERVER: &str = "no server has answered within server_join's retry_max: check the servers' \
+    addresses, or remove retry_max to try without end";
 
 enum Ending {
     Stop,
@@ -139,6 +142,7 @@ impl Agent<'_> {
             let _ = sender.send(());
         })?;
         let (mut ready, reloads) = (false, server.reloads.clone());
+        let join_deadline = client::join_timeout(self.config).map_or_else(never, after);
         let ending = server.serve_during(|| {
             loop {
                 select! {
@@ -150,19 +154,23 @@ impl Agent<'_> {
                             launcher.report_ready();
                         }
                     }
+                    recv(join_deadline) -> _ => if !client::has_reached_a_server(self.host) {
+                        exit_after(SHUTDOWN_TIMEOUT);
+                        break Err(Failure::failed(NO_SERVER));
+                    },
                     recv(reloads) -> client => self.reload(ready, client.ok()),
                     recv(signals) -> signal => {
                         // Many SIGHUPs are one reload, and none is worth making before an end.
                         let mut pending = signal.into_iter().chain(signals.try_iter());
                         match pending.find(|&signal| signal != SIGHUP) {
-                            Some(signal) => break self.end(signal),
+                            Some(signal) => break Ok(self.end(signal)),
                             None => self.reload(ready, None),
                         }
                     }
                 }
             }
         });
-        Ok(ending?)
+        ending?
     }
 
     fn end(&self, signal: i32) -> Ending {
@@ -234,16 +242,11 @@ impl Agent<'_> {
     }
 }
 
-/// Ends the process with status 1 after `timeout`, even if the log's reader has stopped reading.
+/// Ends the process with status 1 after `timeout`.
 fn exit_after(timeout: Duration) {
     let _ = signals::spawn("ending", move || {
         std::thread::sleep(timeout);
-        let (logging, logged) = bounded::<()>(0);
-        let _ = signals::spawn("ending-log", move || {
-            log::error!("the agent has not ended within {timeout:?}, and exits as it is");
-            drop(logging);
-        });
-        let _ = logged.recv_timeout(Duration::from_secs(1));
+        log::error!("the agent has not ended within {timeout:?}, and exits as it is");
         std::process::exit(1);
     });
 }
@@ -273,15 +276,15 @@ mod tests {
     fn a_blocked_log_does_not_hold_up_the_exit() {
         const IS_CHILD: &str = "HOSTLER_TEST_BLOCKED_LOG";
         if env::var_os(IS_CHILD).is_some() {
-            crate::logging::install(log::LevelFilter::Error);
-            // A thread that writes to a full pipe holds this lock.
-            let _stderr = io::stderr().lock();
+            crate::logging::install_for_agent(log::LevelFilter::Error);
+            log::error!("{}", "more than a pipe holds ".repeat(100_000));
             super::exit_after(Duration::ZERO);
             thread::sleep(Duration::from_secs(20));
             return;
         }
         let mut child = Command::new(env::current_exe().unwrap());
-        let ran = child.arg(thread::current().name().unwrap()).env(IS_CHILD, "1").output().unwrap();
-        assert_eq!((ran.status.code(), &ran.stderr[..]), (Some(1), &b""[..]));
+        let (_unread, stderr) = io::pipe().unwrap();
+        child.arg(thread::current().name().unwrap()).env(IS_CHILD, "1").stderr(stderr);
+        assert_eq!(child.output().unwrap().status.code(), Some(1));
     }
 }

@@ -1,4 +1,6 @@
-//! The flags with which `hostler agent` joins a cluster, and its drain at the end.
+//! The flags with which `hostler agent` joins a cluster, its time limit for that, and its drain.
+
+use std::time::Duration;
 
 use hostler::cluster::Cluster;
 use hostler::config::AgentConfig;
@@ -43,6 +45,17 @@ impl Client {
         let token = from_env.or(self.client_intro_token.clone());
         builder.join_cluster(token.into_iter().fold(cluster, Cluster::intro_token))
     }
+}
+
+/// When the agent is to ask [`has_reached_a_server`].
+pub fn join_timeout(config: &AgentConfig) -> Option<Duration> {
+    Cluster::from(config).join_timeout()
+}
+
+/// It holds for an agent that runs alone, too.
+pub fn has_reached_a_server(host: &Host) -> bool {
+    host.cluster()
+        .is_none_or(|node| node.wait_until_joined(Duration::ZERO) || node.server().is_some())
 }
 
 /// Obeys `drain_on_shutdown`, until `cancel` says to wait no longer.

@@ -1,5 +1,7 @@
 //! Refuses `-client` in a build that cannot join a cluster.
 
+use std::time::Duration;
+
 use hostler::config::AgentConfig;
 use hostler::plugin::Cancel;
 use hostler::{Host, HostBuilder};
@@ -21,6 +23,14 @@ impl Client {
     pub fn builder(&self, settings: &Settings) -> HostBuilder {
         settings.builder.clone()
     }
+}
+
+pub fn join_timeout(_: &AgentConfig) -> Option<Duration> {
+    None
+}
+
+pub fn has_reached_a_server(_: &Host) -> bool {
+    true
 }
 
 pub fn drain_if_due(_: &Host, _: &AgentConfig, _: i32, _: &Cancel) {}

@@ -6,12 +6,24 @@ use std::time::SystemTime;
 
 use log::{Level, LevelFilter};
 
+use crate::log_writer::LogWriter;
 use crate::show;
 
 pub fn install(level: LevelFilter) {
+    install_with(filters(level), level);
+}
+
+/// The agent must keep its tasks and its heartbeats going, even if nothing reads its log.
+pub fn install_for_agent(level: LevelFilter) {
+    let mut filters = filters(level);
+    filters.target(env_logger::Target::Pipe(Box::new(LogWriter::new(std::io::stderr()))));
+    install_with(filters, level);
+}
+
+fn filters(level: LevelFilter) -> env_logger::Builder {
     let mut filters = env_logger::Builder::new();
     filters.filter_level(level.min(LevelFilter::Warn)).filter_module("hostler", level);
-    install_with(filters, level);
+    filters
 }
 
 /// Logs only the built-in device plugins' warnings. A spec that names no device shows nowhere else.

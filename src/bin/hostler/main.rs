@@ -23,6 +23,7 @@ mod job_dir;
 #[cfg(feature = "tasks")]
 mod jobs;
 mod junit;
+mod log_writer;
 mod logging;
 #[cfg(feature = "tasks")]
 mod machine_shutdown;
@@ -159,7 +160,9 @@ fn run(command: Command, common: &Common) -> Outcome {
     match command {
         // A served plugin has a logger of its own, which its host reads.
         Command::Serve(_) => {}
-        Command::Agent(_) => log(LevelFilter::Info),
+        Command::Agent(_) => {
+            logging::install_for_agent(common.log_level.unwrap_or(LevelFilter::Info))
+        }
         // With no agent it opens the state, and only the log tells of a damaged file or key.
         #[cfg(feature = "jobs")]
         Command::Var(_) => log(LevelFilter::Warn),

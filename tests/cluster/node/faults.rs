@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use hostler::Host;
@@ -339,6 +339,19 @@ fn a_library_joins_with_one_call() {
     assert_eq!((&record["ID"], &record["Meta"]), (&json!(node.id()), &json!({"rack": "r7"})));
     scene.servers.report_of(&id(801), "running");
     assert_eq!(pids_of(&scene.journal, &id(801)), [pid]);
+}
+
+#[test]
+fn retry_max_ends_an_agent_only_if_no_server_has_answered() {
+    let join = "server_join {\n retry_max = 2\n retry_interval = \"100ms\"\n }";
+    let (answered, alone) = (Scene::new(1, join), Scene::new(0, join));
+    let _agent = answered.agent();
+    answered.run(answered.service(801));
+    let mut agent = alone.command(&["agent", "-client", "-servers=127.0.0.1:1"]);
+    let agent = agent.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    Ran::of(agent).fails(1, &["no server has answered", "retry_max"]);
+    // The first agent's time was up before that one's.
+    answered.run(answered.service(802));
 }
 
 #[test]
