@@ -48,6 +48,7 @@ mod shared;
 mod single_run;
 mod snapshot;
 mod task_runner;
+mod temporary_root;
 mod validate;
 mod view;
 #[cfg_attr(not(feature = "jobs"), path = "workloads_absent.rs")]
@@ -71,6 +72,7 @@ pub use event::{EventKind, TaskMessage};
 pub use lease::Lease;
 pub(crate) use lease::free_devices;
 pub(crate) use manager::{Manager, Placement, volume_not_found, volume_users};
+pub(crate) use orphans::remove_abandoned;
 pub(crate) use record::{
     AllocRecord, AllocSpec, Halt, Health, JobHeader, Origin, Outcome, Rescheduled, Stage,
     StopRequest,
@@ -80,5 +82,6 @@ pub(crate) use shared::{HostParts, RegisterCsi, Shared};
 pub(crate) use single_run::SingleRun;
 pub(crate) use snapshot::TaskSnapshot;
 pub(crate) use task_runner::env::properties as node_properties;
+pub(crate) use temporary_root::AbandonedRoot;
 pub(crate) use validate::{check_node, validate};
 pub(crate) use view::{AllocEntry, LiveRun, TaskEntry};

@@ -1,4 +1,5 @@
-//! Stops the tasks of allocations that the store does not have, as after the loss of its file.
+//! Stops the tasks of allocations that the store does not have, as after the loss of its file,
+//! and those of a killed host that had no state.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,6 +14,7 @@ use crate::keeper::Keeper;
 use crate::loader::Standing;
 use crate::model::{Node, PluginKind};
 use crate::sys::thread::Thread;
+use crate::sys::unmount::unmount_all;
 
 /// An allocation's directory is named by its id. The others are for sockets and mounts.
 const UUID_LENGTH: usize = 36;
@@ -21,15 +23,18 @@ const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 /// Ends what runs in each allocation directory that is not one of `known`. The files stay.
 pub(super) fn stop_all(shared: &Arc<Shared>, known: &BTreeSet<String>) {
-    let entries = fs::read_dir(&shared.root).into_iter().flatten().flatten();
-    let orphans: Vec<_> = entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| name.len() == UUID_LENGTH && !known.contains(name))
-        .collect();
+    let mut orphans = allocations_in(&shared.root);
+    orphans.retain(|id| !known.contains(id));
     for dir in orphans.iter().map(|id| shared.root.join(id)) {
-        if let Err(error) = stop(shared, &dir) {
-            log::error!("the tasks in {dir:?} have no record, and cannot be stopped: {error}");
+        match Keeper::tasks_in(&dir).and_then(|tasks| stop(shared, &dir, &tasks).map(|()| tasks)) {
+            Ok(tasks) if tasks.is_empty() => {}
+            Ok(tasks) => log::warn!(
+                "the state has no record of the tasks {tasks:?} in {dir:?}, so they were stopped: \
+                 run their job again, and remove that directory when its files are not needed"
+            ),
+            Err(error) => {
+                log::error!("the tasks in {dir:?} have no record, and cannot be stopped: {error}");
+            }
         }
     }
     if orphans.is_empty() {
@@ -44,6 +49,37 @@ pub(super) fn stop_all(shared: &Arc<Shared>, known: &BTreeSet<String>) {
     }
 }
 
+/// Ends what runs in `root`, the directory of a killed host's allocations, and removes that.
+pub(crate) fn remove_abandoned(
+    shared: &Shared,
+    node: &Node,
+    root: &Path,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let ids = allocations_in(root);
+    for name in in_process_drivers(shared).iter().filter(|name| is_healthy(node, name)) {
+        ask_driver(shared, name, root, &ids)?;
+    }
+    for dir in ids.iter().map(|id| root.join(id)) {
+        // The keepers have ended with their host, so only the tasks' directories name them.
+        let mut tasks = directories_in(&dir);
+        tasks.retain(|name| name != "alloc" && !name.starts_with('.'));
+        stop(shared, &dir, &tasks)?;
+    }
+    Ok(dirs::remove(root)?)
+}
+
+fn allocations_in(root: &Path) -> Vec<String> {
+    directories_in(root).into_iter().filter(|name| name.len() == UUID_LENGTH).collect()
+}
+
+fn directories_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect()
+}
+
 /// Has each driver in this process destroy what it holds of the `orphans`, once it is healthy.
 /// It returns when all have done so, or the host has ended.
 fn ask_drivers(shared: &Weak<Shared>, mut nodes: Subscription, orphans: &[String]) {
@@ -54,7 +90,7 @@ fn ask_drivers(shared: &Weak<Shared>, mut nodes: Subscription, orphans: &[String
         waiting.retain(|name| !done.contains(name));
         let mut pause = Duration::MAX;
         for name in waiting.iter().filter(|name| is_healthy(&node, name)) {
-            match ask_driver(&shared, name, orphans) {
+            match ask_driver(&shared, name, &shared.root, orphans) {
                 Ok(()) => drop(done.insert(name.clone())),
                 Err(error) => {
                     log::warn!(
@@ -92,31 +128,24 @@ fn is_healthy(node: &Node, driver: &str) -> bool {
 fn ask_driver(
     shared: &Shared,
     name: &str,
+    root: &Path,
     orphans: &[String],
 ) -> Result<(), Box<dyn std::error::Error>> {
     let driver = shared.host.registry.driver(name, Duration::ZERO)?;
     let mut result = Ok(());
     for id in orphans.iter().filter(|id| shared.alloc(id).is_none()) {
-        result = result.and(driver.destroy_orphans(id, &shared.root.join(id)));
+        result = result.and(driver.destroy_orphans(id, &root.join(id)));
     }
     Ok(result?)
 }
 
-fn stop(shared: &Shared, alloc_dir: &Path) -> io::Result<()> {
+fn stop(shared: &Shared, alloc_dir: &Path, tasks: &[String]) -> io::Result<()> {
     let id = alloc_dir.file_name().unwrap_or_default().to_string_lossy();
-    let tasks = Keeper::tasks_in(alloc_dir)?;
-    for task in &tasks {
+    for task in tasks {
         Keeper::of(alloc_dir, task).end()?;
         cgroup::remove_unrecorded(shared, &id, task)?;
     }
     #[cfg(feature = "jobs")]
     crate::network::remove_unrecorded(&id, &shared.host.client);
-    if !tasks.is_empty() {
-        dirs::unmount_all(alloc_dir)?;
-        log::warn!(
-            "the state has no record of the tasks {tasks:?} in {alloc_dir:?}, so they were stopped: \
-             run their job again, and remove that directory when its files are not needed"
-        );
-    }
-    Ok(())
+    if tasks.is_empty() { Ok(()) } else { unmount_all(alloc_dir) }
 }

@@ -1,6 +1,7 @@
 //! What the manager and all its runners share.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,13 +10,13 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-use super::TaskError;
 use super::changes::Changes;
 use super::device_pool::DevicePool;
 use super::log_errors::LogErrorListener;
 use super::record::{AllocRecord, Assigned};
 use super::view::AllocEntry;
 use super::writer::Writer;
+use super::{TaskError, temporary_root};
 use crate::batcher::Feed;
 use crate::job::{JobId, TaskCsiPlugin};
 use crate::keeper::OutputReceiver;
@@ -99,6 +100,8 @@ pub(crate) struct Shared {
     pub(crate) writer: Writer,
     /// Holds the allocations' directories.
     pub(super) root: PathBuf,
+    /// Held from the first allocation on, if no other host could find the tasks.
+    root_lock: Mutex<Option<File>>,
     pub(super) boot_id: Option<String>,
     pub(super) unreadable: Vec<Unreadable>,
     /// Only the manager changes it.
@@ -127,12 +130,10 @@ impl Shared {
         unreadable: Vec<Unreadable>,
         volumes: VolumeCatalog,
     ) -> io::Result<Self> {
-        let temporary = || {
-            let short = host.context.host_id().and_then(|id| id.get(..13)).unwrap_or_default();
-            std::path::absolute(std::env::temp_dir().join(format!("hostler-tasks-{short}")))
-        };
+        let temporary = || temporary_root::path(host.context.host_id().unwrap_or_default());
         Ok(Self {
             root: host.alloc_dir.clone().map_or_else(temporary, Ok)?,
+            root_lock: Mutex::default(),
             writer: Writer::start(host.store.clone())?,
             host,
             boot_id: crate::sys::process::boot_id().ok(),
@@ -161,6 +162,16 @@ impl Shared {
             return &cluster.backend;
         }
         &self.host.backend
+    }
+
+    /// Call it before an allocation's directory is made.
+    pub(super) fn claim_root(&self) -> io::Result<()> {
+        let mut held = lock(&self.root_lock);
+        if held.is_none() && !self.host.durable {
+            let host_id = self.host.context.host_id().unwrap_or_default();
+            *held = Some(temporary_root::claim(&self.root, host_id)?);
+        }
+        Ok(())
     }
 
     pub(super) fn topology(&self) -> &Topology {

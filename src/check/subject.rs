@@ -13,8 +13,8 @@ use super::{Check, CheckError, Target, processes};
 use crate::loader::{Child, Failure, Fault, Limits, Loader, Timing};
 use crate::plugin::{Cancel, ErrorKind, PluginError};
 use crate::sys::process::Process;
+use crate::sys::socket;
 use crate::sys::thread::Thread;
-use crate::sys::{files, socket};
 use crate::wire::client::{Connection, Pending, Printed, Stream};
 use crate::wire::driver_rpc::RemoteDriver;
 use crate::wire::handshake::Address;
@@ -343,10 +343,7 @@ impl Drop for Subject {
                 process.wait(self.grace);
             }
         }
-        for launch in self.loader.runtime.launches() {
-            let _ = files::remove_tree(launch.path());
-        }
-        self.loader.runtime.remove_unused();
+        let _ = self.loader.runtime.remove_all();
     }
 }
 

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
-use rustix::mount::{self, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{self, MountPropagationFlags};
 use sha2::{Digest, Sha256};
 
 use super::record::MountedVolume;
@@ -17,6 +17,7 @@ use crate::sys::beneath::{Access, Beneath};
 use crate::sys::files;
 use crate::sys::isolation::Doing;
 use crate::sys::mount_points::mounts_under;
+use crate::sys::unmount::detach;
 
 pub(super) const STAGING: &str = "staging";
 
@@ -69,7 +70,7 @@ impl PluginDir {
         let Ok(path) = self.0.canonicalize() else { return Ok(()) };
         match &mounts_under(&path)?[..] {
             [] => {}
-            [own] if *own == path => unmount(own)?,
+            [own] if *own == path => _ = detach(own)?,
             _ => return Ok(()),
         }
         files::remove_tree(&path).doing(format_args!("remove {path:?}"))
@@ -128,7 +129,7 @@ impl VolumeDir {
     /// Unmounts and removes what the plugin has left of an entry.
     pub(super) fn clear(&self, entry: &str) -> io::Result<()> {
         for point in self.mounts()?.iter().rev().filter(|point| point.starts_with(entry)) {
-            unmount(&self.plugin.0.join(&self.name).join(point))?;
+            detach(&self.plugin.0.join(&self.name).join(point))?;
         }
         let dir = self.plugin.0.canonicalize().and_then(|it| Beneath::open(&it)?.child(&self.name));
         let Ok(dir) = dir else { return Ok(()) };
@@ -156,12 +157,4 @@ impl VolumeDir {
 
 fn hash(text: &str) -> String {
     format!("{:.16x}", Sha256::digest(text))
-}
-
-fn unmount(point: &Path) -> io::Result<()> {
-    match mount::unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-        // It has gone with another.
-        Ok(()) | Err(Errno::INVAL | Errno::NOENT) => Ok(()),
-        other => other.doing(format_args!("unmount {point:?}")),
-    }
 }

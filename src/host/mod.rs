@@ -1,5 +1,7 @@
 //! [`Host`]: the loader, the instance threads and the batcher, wired together.
 
+#[cfg(feature = "tasks")]
+mod abandoned;
 mod access;
 mod builder;
 #[cfg(feature = "csi")]

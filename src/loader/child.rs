@@ -24,8 +24,6 @@ use crate::wire::client::{Connection, Pending, Printed, Received, Stream};
 use crate::wire::driver_rpc::RemoteDriver;
 use crate::wire::handshake::{self, Address};
 
-/// How long to wait for a killed process to exit. One that is stuck in the kernel is left behind.
-const KILL_WAIT: Duration = Duration::from_secs(5);
 /// A connection breaks a moment before its process is seen to have exited.
 const EXIT_LAG: Duration = Duration::from_millis(250);
 
@@ -88,7 +86,7 @@ impl Child {
         let takes_sigterm = handshake.is_none();
         let mut child = Self::watch(loader, label, &process, &dir, handshake).map_err(|cause| {
             // The plugin has no tasks or clients yet, so killing it is safe.
-            kill(&process, &dir);
+            dir.kill(&process);
             dir.remove();
             StoreError::io(dir.path(), cause)
         })?;
@@ -116,7 +114,7 @@ impl Child {
                 }
                 Err(cause) if is_shortage(&cause) => return Err(cause),
                 // The plugin's directory has been removed or damaged, so its output cannot be read.
-                Err(_) => drop(kill(&process, &dir)),
+                Err(_) => drop(dir.kill(&process)),
             }
         }
         remove_record(loader, &dir);
@@ -297,7 +295,7 @@ impl Child {
                 self.process.id().pid
             );
         }
-        let status = kill(&self.process, &self.dir);
+        let status = self.dir.kill(&self.process);
         lock(&self.output).flush();
         self.dir.remove();
         status
@@ -348,18 +346,6 @@ fn run(loader: &Loader, command: Command, dir: &LaunchDir) -> Result<Process, Fa
         }
         cannot(cause)
     })
-}
-
-/// Kills a plugin, and its process group too unless that may hold a part of a task.
-pub(super) fn kill(process: &Process, dir: &LaunchDir) -> Option<ExitStatus> {
-    let killed = process.signal(Signal::KILL);
-    if dir.is_taskless() {
-        process.kill_group();
-    }
-    if killed.is_err() || !process.wait(KILL_WAIT) {
-        log::error!("process {} cannot be killed", process.id().pid);
-    }
-    process.reap()
 }
 
 fn remove_record(loader: &Loader, dir: &LaunchDir) {

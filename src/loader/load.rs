@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::child::kill;
 use super::record::digest;
 use super::{
     Candidate, CatalogEntry, Child, Executable, Failure, Fault, InProcessPlugin, Link, Loader,
@@ -255,7 +254,7 @@ impl Loader {
                     "killing process {}, a plugin that an earlier host left with no record",
                     process.id().pid
                 );
-                kill(&process, &dir);
+                dir.kill(&process);
             }
             dir.remove();
         }

@@ -9,8 +9,11 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
 
 use rustix::fs::Access;
+use rustix::process::Signal;
 use sha2::{Digest, Sha256};
 
 use crate::model::ProcessId;
@@ -26,6 +29,8 @@ const PROCESS: &str = "process";
 /// A marker file that exists until the plugin may have tasks. It is removed, not created, because
 /// removal works on a full disk.
 const TASKLESS: &str = "taskless";
+/// How long to wait for a killed process to exit. One that is stuck in the kernel is left behind.
+const KILL_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct RuntimeDir(PathBuf);
 
@@ -89,6 +94,16 @@ impl RuntimeDir {
         self.launches().iter().filter(is_gone).for_each(LaunchDir::remove);
         let _ = fs::remove_dir(&self.0);
     }
+
+    /// Kills the plugins and removes all their files, for a host that no other will follow.
+    pub(crate) fn remove_all(&self) -> io::Result<()> {
+        for dir in self.launches() {
+            if let Some(process) = dir.process()? {
+                dir.kill(&process);
+            }
+        }
+        files::remove_tree(&self.0)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -142,8 +157,20 @@ impl LaunchDir {
         let _ = fs::remove_file(self.0.join(TASKLESS));
     }
 
-    pub(super) fn is_taskless(&self) -> bool {
+    fn is_taskless(&self) -> bool {
         self.0.join(TASKLESS).exists()
+    }
+
+    /// Kills the plugin, and its process group too unless that may hold a part of a task.
+    pub(super) fn kill(&self, process: &Process) -> Option<ExitStatus> {
+        let killed = process.signal(Signal::KILL);
+        if self.is_taskless() {
+            process.kill_group();
+        }
+        if killed.is_err() || !process.wait(KILL_WAIT) {
+            log::error!("process {} cannot be killed", process.id().pid);
+        }
+        process.reap()
     }
 
     /// Removes the files of a plugin that has exited. A driver's executors outlive it and keep

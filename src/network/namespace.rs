@@ -8,10 +8,11 @@ use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
-use rustix::mount::{self, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{self, MountPropagationFlags};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::sys::isolation::Doing;
+use crate::sys::unmount::detach;
 
 const DIR: &str = "/var/run/netns";
 
@@ -80,11 +81,8 @@ pub(crate) fn remove(alloc_id: &str) -> io::Result<()> {
     if !path.try_exists()? {
         return Ok(());
     }
-    match mount::unmount(&path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-        Ok(()) | Err(Errno::INVAL) => fs::remove_file(&path),
-        Err(cause) => Err(cause.into()),
-    }
-    .doing(format_args!("remove {path:?}"))
+    detach(&path)?;
+    fs::remove_file(&path).doing(format_args!("remove {path:?}"))
 }
 
 /// Whether a process is in the namespace at `path`.

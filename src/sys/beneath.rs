@@ -81,9 +81,19 @@ impl Beneath {
         self.open_with(path, OFlags::PATH).map(File::from)
     }
 
+    /// The same for a path that has no link in it. It may lead into a mounted tree.
+    #[cfg(any(feature = "docker", feature = "rkt"))]
+    pub(crate) fn resolve_without_links(&self, path: &Path) -> io::Result<File> {
+        self.open_by(ResolveFlags::NO_SYMLINKS, path, OFlags::PATH).map(File::from)
+    }
+
     fn open_with(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        self.open_by(ResolveFlags::NO_MAGICLINKS | ResolveFlags::NO_XDEV, path, flags)
+    }
+
+    fn open_by(&self, rules: ResolveFlags, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        let rules = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS | ResolveFlags::NO_XDEV;
+        let rules = rules | ResolveFlags::BENEATH;
         let open =
             |_| rustix::fs::openat2(&self.0, path, flags | OFlags::CLOEXEC, Mode::empty(), rules);
         let opened = (0..RETRIES).map(open).find(|opened| !matches!(opened, Err(Errno::AGAIN)));

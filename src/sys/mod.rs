@@ -39,6 +39,8 @@ pub(crate) mod thread;
 #[cfg(feature = "tasks")]
 pub(crate) mod throttle;
 #[cfg(feature = "tasks")]
+pub(crate) mod unmount;
+#[cfg(feature = "tasks")]
 pub(crate) mod untrusted;
 #[cfg(feature = "host")]
 pub(crate) mod watcher;

@@ -1,6 +1,7 @@
 //! Finds out what is mounted where.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -8,7 +9,7 @@ use std::{fs, io};
 use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-/// To search this many files costs about as much as to read a table of as many mounts.
+/// A larger tree is not searched, so that the cost does not grow with a task's files.
 const MAX_SEARCHED: usize = 1000;
 const LOCATE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -48,29 +49,12 @@ fn search(path: &Path) -> Option<Vec<PathBuf>> {
     let parent = path.parent()?;
     let start = rustix::fs::open(parent, LOCATE, Mode::empty()).ok()?;
     let mut unvisited = vec![(PathBuf::from(path.file_name()?), true)];
-    let (mut points, mut count) = (Vec::new(), 0);
+    let (mut points, mut room) = (Vec::new(), MAX_SEARCHED);
     while let Some((inside, is_dir)) = unvisited.pop() {
+        let flags = if is_dir { OFlags::DIRECTORY | OFlags::CLOEXEC } else { LOCATE };
         let rules = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
-        match rustix::fs::openat2(&start, &inside, LOCATE, Mode::empty(), rules) {
-            Ok(dir) if is_dir => {
-                let dir = rustix::fs::openat(
-                    dir,
-                    ".",
-                    OFlags::DIRECTORY | OFlags::CLOEXEC,
-                    Mode::empty(),
-                )
-                .ok()?;
-                for entry in Dir::new(dir).ok()? {
-                    count += 1;
-                    let entry = entry.ok().filter(|_| count <= MAX_SEARCHED)?;
-                    let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
-                    if kind == FileType::Unknown {
-                        return None;
-                    } else if !matches!(name, b"." | b"..") {
-                        unvisited.push((inside.join(OsStr::from_bytes(name)), kind.is_dir()));
-                    }
-                }
-            }
+        match rustix::fs::openat2(&start, &inside, flags, Mode::empty(), rules) {
+            Ok(dir) if is_dir => unvisited.extend(entries(dir, &inside, &mut room)?),
             Ok(_) => {}
             Err(Errno::XDEV) => points.push(parent.join(inside)),
             Err(_) => return None,
@@ -79,9 +63,23 @@ fn search(path: &Path) -> Option<Vec<PathBuf>> {
     Some(points)
 }
 
+/// The paths in `dir`, which is at `path`, and whether each is a directory. Each takes one of `room`.
+fn entries(dir: OwnedFd, path: &Path, room: &mut usize) -> Option<Vec<(PathBuf, bool)>> {
+    let mut found = Vec::new();
+    for entry in Dir::new(dir).ok()? {
+        *room = room.checked_sub(1)?;
+        let entry = entry.ok().filter(|it| it.file_type() != FileType::Unknown)?;
+        let name = entry.file_name().to_bytes();
+        if !matches!(name, b"." | b"..") {
+            found.push((path.join(OsStr::from_bytes(name)), entry.file_type().is_dir()));
+        }
+    }
+    Some(found)
+}
+
 /// Whether something is mounted at `inside`, a path below `dir` that leads through no link.
 #[cfg(feature = "tasks")]
-pub(crate) fn is_mount_point(dir: &std::os::fd::OwnedFd, inside: &Path) -> bool {
+pub(crate) fn is_mount_point(dir: &OwnedFd, inside: &Path) -> bool {
     use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 
     rustix::fs::openat2(dir, inside, LOCATE, Mode::empty(), ResolveFlags::NO_SYMLINKS)

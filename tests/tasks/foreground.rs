@@ -107,14 +107,45 @@ fn sigkill_of_the_commands_process_group_stops_the_task_in_order() {
 }
 
 #[test]
-fn sigkill_of_the_host_itself_kills_the_task() {
+fn sigkill_of_the_host_itself_kills_the_task_and_leaves_nothing() {
+    let rig = Rig::serving("exec");
+    for driver in ["raw_exec", "exec", "hostler-exec"] {
+        let mut run = running(&rig, &job(driver, IDLE, ""));
+        process::signal(process::children(run.id())[0], Signal::KILL);
+        assert_eq!(run.wait().unwrap().signal(), Some(9));
+        rig.assert_nothing_is_left();
+    }
+}
+
+#[test]
+fn a_run_removes_what_a_killed_one_has_left_and_nothing_of_a_live_one() {
     let rig = Rig::new();
-    let script = format!("echo $$ >{:?}; {IDLE}", rig.path("pid"));
-    let mut run = running(&rig, &job("raw_exec", &script, ""));
-    let task = std::fs::read_to_string(rig.path("pid")).unwrap().trim().parse().unwrap();
-    process::signal(process::children(run.id())[0], Signal::KILL);
-    assert_eq!(run.wait().unwrap().signal(), Some(9));
-    wait_until("every process to end", || !process::alive(task) && rig.processes().is_empty());
+    let noting = |name| format!("echo $$ >{:?}; {IDLE}", rig.path(name));
+    let [live, mut killed] =
+        ["live", "killed"].map(|it| running(&rig, &job("raw_exec", &noting(it), "")));
+    let task = |name| std::fs::read_to_string(rig.path(name)).unwrap().trim().parse().unwrap();
+    let host = process::children(killed.id())[0];
+    let keepers = process::children(host);
+    for signal in [Signal::STOP, Signal::KILL] {
+        [killed.id(), host]
+            .iter()
+            .chain(&keepers)
+            .for_each(|&pid| _ = process::signal(pid, signal));
+    }
+    killed.wait().unwrap();
+    wait_until("the host's end", || !process::alive(host));
+    let roots = || {
+        let names = std::fs::read_dir(rig.path("tmp")).unwrap().map(|it| it.unwrap().file_name());
+        names.filter(|name| name.to_string_lossy().starts_with("hostler-tasks")).count()
+    };
+    assert_eq!(roots(), 2);
+    rig.run(&job("raw_exec", "true", "")).ok();
+    assert_eq!(roots(), 1);
+    wait_until("the killed run's task to end", || !process::alive(task("killed")));
+    assert!(process::alive(task("live")));
+    process::signal(live.id(), Signal::INT);
+    Ran::of(live);
+    rig.assert_nothing_is_left();
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl AllocHook for Migration {
         let Some((previous, token)) = sticky::source_of(&record).zip(token.as_deref()) else {
             return Ok(AllocOutput::default());
         };
-        let root = task_dir::alloc_root(&record.dir)?;
+        let root = task_dir::alloc_root(step.shared, &record.dir)?;
         let discard = || Beneath::open(&record.dir)?.remove(UNFINISHED.as_ref());
         discard()?;
         if record.dir.join(INHERITED).try_exists()? {

@@ -11,13 +11,12 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mount::{self, MountPropagationFlags, UnmountFlags};
 use rustix::process::geteuid;
 
 use crate::sys::files;
 use crate::sys::isolation::privileges::User;
 use crate::sys::isolation::{Doing, acl};
-use crate::sys::mount_points;
+use crate::sys::unmount::unmount_all;
 use crate::sys::untrusted::NO_FOLLOW;
 
 /// The mode that a directory has from `mkdir` until it has its owner and its real mode. It tells a
@@ -53,7 +52,7 @@ pub(in crate::alloc) fn ensure(
 
 /// Makes a directory of the host's own. Other users may pass through it only if tasks can be
 /// theirs, which takes root.
-pub(super) fn make_passage(path: &Path) -> io::Result<OwnedFd> {
+pub(in crate::alloc) fn make_passage(path: &Path) -> io::Result<OwnedFd> {
     let mode = Mode::from_raw_mode(if geteuid().is_root() { 0o711 } else { 0o700 });
     let make = || {
         if let Some(missing) = path.parent().filter(|parent| !parent.exists()) {
@@ -76,36 +75,6 @@ pub(super) fn make_passage(path: &Path) -> io::Result<OwnedFd> {
         Ok(dir)
     };
     make().doing(format_args!("make {path:?}"))
-}
-
-/// Unmounts all that is mounted under `dir`, by the host or by a driver.
-pub(in crate::alloc) fn unmount_all(dir: &Path) -> io::Result<()> {
-    // One mount may cover another.
-    while unmount_outermost(dir)? {}
-    Ok(())
-}
-
-/// Whether it has unmounted anything.
-fn unmount_outermost(dir: &Path) -> io::Result<bool> {
-    let points = match mount_points::outermost_under(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        other => other?,
-    };
-    let mut has_unmounted = false;
-    for point in points {
-        // Otherwise what is below a recursive bind would be unmounted at its source too.
-        let _ = mount::mount_change(
-            &point,
-            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-        );
-        match mount::unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-            Ok(()) => has_unmounted = true,
-            // It has gone with the one above it.
-            Err(Errno::INVAL | Errno::NOENT) => {}
-            other => other.doing(format_args!("unmount {point:?}"))?,
-        }
-    }
-    Ok(has_unmounted)
 }
 
 /// Removes `dir`, and never anything through a mount.

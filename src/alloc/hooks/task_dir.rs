@@ -21,6 +21,7 @@ use super::dirs::{self, ensure};
 use super::{HookOutput, Start, TaskHook, user};
 use crate::alloc::event::EventKind;
 use crate::alloc::scope::TaskScope;
+use crate::alloc::shared::Shared;
 use crate::alloc::snapshot::TaskSnapshot;
 use crate::alloc::view::AllocEntry;
 use crate::model::FsIsolation;
@@ -29,6 +30,7 @@ use crate::sys::files::pinned;
 use crate::sys::isolation::privileges::User;
 use crate::sys::isolation::{Doing, acl};
 use crate::sys::thread::lock;
+use crate::sys::unmount::unmount_all;
 
 pub(super) struct TaskDir;
 
@@ -64,7 +66,7 @@ impl TaskHook for TaskDir {
     /// The files stay. A dynamic user loses them, since another task may get its id.
     fn tear_down(&mut self, scope: &TaskScope) -> io::Result<()> {
         let task = scope.snapshot();
-        dirs::unmount_all(&task.dir())?;
+        unmount_all(&task.dir())?;
         if task.record.dynamic_user.is_none() || !geteuid().is_root() || !task.dir().try_exists()? {
             return Ok(());
         }
@@ -84,7 +86,8 @@ pub(super) fn private_mode(task: &TaskSnapshot) -> u32 {
 }
 
 /// Opens an allocation's directory, and makes it first if need be.
-pub(in crate::alloc) fn alloc_root(dir: &Path) -> io::Result<OwnedFd> {
+pub(in crate::alloc) fn alloc_root(shared: &Shared, dir: &Path) -> io::Result<OwnedFd> {
+    shared.claim_root()?;
     let (parent, id) = dir.parent().zip(dir.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     ensure(&dirs::make_passage(parent)?, id, 0o700, None)
 }
@@ -92,7 +95,7 @@ pub(in crate::alloc) fn alloc_root(dir: &Path) -> io::Result<OwnedFd> {
 /// Makes what is missing of the shared directory and of the task's own. Returns the allocation's.
 fn build(scope: &TaskScope, isolation: FsIsolation, user: Option<&User>) -> io::Result<OwnedFd> {
     let task = scope.snapshot();
-    let (name, root) = (&task.spec().name, alloc_root(&task.alloc.dir)?);
+    let (name, root) = (&task.spec().name, alloc_root(&scope.shared, &task.alloc.dir)?);
     let nobody = if geteuid().is_root() { User::find("nobody")? } else { None };
     let shared = ensure(&root, "alloc", 0o777, nobody.as_ref())?;
     for name in ["logs", "data", "tmp"] {

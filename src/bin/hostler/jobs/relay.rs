@@ -1,7 +1,7 @@
 //! Lets a foreground run stop its tasks after SIGKILL.
 //!
 //! The process that the user has started only relays signals and the exit status. Its child runs the
-//! host, and stops the tasks when the parent has gone.
+//! host, and stops the tasks when the parent has gone. If the child is killed, the parent cleans up.
 
 use std::io;
 use std::process::ExitCode;
@@ -15,11 +15,12 @@ use crate::{background, signals};
 const RELAYED: [Caught; 4] = [Caught::SIGINT, Caught::SIGTERM, Caught::SIGQUIT, Caught::SIGHUP];
 
 /// Calls `run` in a child process, which gets SIGTERM if this process dies. It returns in both.
+/// This process calls `clean_up` once the child has ended.
 ///
 /// # Safety
 ///
 /// The process must have only one thread.
-pub unsafe fn in_child(run: impl FnOnce() -> Outcome) -> Outcome {
+pub unsafe fn in_child(run: impl FnOnce() -> Outcome, clean_up: impl FnOnce()) -> Outcome {
     let failed = |cause: io::Error| Failure::failed(format!("the host cannot be started: {cause}"));
     let awaited = SigSet::from_iter(RELAYED.into_iter().chain([Caught::SIGCHLD, Caught::SIGTSTP]));
     let parent = process::getpid();
@@ -27,10 +28,13 @@ pub unsafe fn in_child(run: impl FnOnce() -> Outcome) -> Outcome {
     unsafe { signal(Caught::SIGCHLD, SigHandler::SigDfl) }.map_err(|it| failed(it.into()))?;
     let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(|it| failed(it.into()))?;
     // SAFETY: passed on to the caller.
-    if let Some(child) = unsafe { background::fork() }.map_err(failed)? {
-        return relay(child, &awaited).map_err(failed)?;
-    }
+    let relayed =
+        unsafe { background::fork() }.map_err(failed)?.map(|child| relay(child, &awaited));
     mask.thread_set_mask().map_err(|it| failed(it.into()))?;
+    if let Some(outcome) = relayed {
+        clean_up();
+        return outcome.map_err(failed)?;
+    }
     let stop_if_orphaned = move |_| {
         if process::getppid() != Some(parent) {
             let _ = raise(Caught::SIGTERM);

@@ -71,8 +71,18 @@ pub fn run(args: Args, common: &Common) -> Outcome {
         let builder = common.settings()?.builder;
         #[cfg(feature = "jobs")]
         let builder = if reads_variables { builder.stateless_with_variables()? } else { builder };
+        let clean_up = || remove_abandoned_tasks(&builder);
         // SAFETY: nothing above leaves a thread running.
-        unsafe { relay::in_child(|| alone(file.job, builder.stateless(), common)) }
+        unsafe {
+            relay::in_child(|| alone(file.job, builder.clone().stateless(), common), clean_up)
+        }
+    }
+}
+
+fn remove_abandoned_tasks(builder: &HostBuilder) {
+    match builder.clone().remove_abandoned_tasks() {
+        Ok(failures) => failures.iter().for_each(show::warning),
+        Err(error) => show::warning(format_args!("the tasks of a killed run stay: {error}")),
     }
 }
 
@@ -151,6 +161,8 @@ fn through_agent(job: &Job, path: &Path, common: &Common) -> Outcome {
 
 /// Runs the job on a host of its own, which leaves nothing behind.
 fn alone(job: Job, builder: HostBuilder, common: &Common) -> Outcome {
+    // They may hold the job's ports.
+    remove_abandoned_tasks(&builder);
     let signals = catch()?;
     let progress = Progress::new("starting the plugins");
     let host = builder.start()?;
