@@ -72,7 +72,7 @@ fn a_container_that_ends_while_it_waits_for_the_reader_loses_nothing() {
     let only = |dir| fs::read_dir(dir).unwrap().flatten().map(|it| it.path());
     let roots =
         only(sandbox.path("tmp")).filter(|it| it.to_string_lossy().contains("hostler-tasks"));
-    let counts = roots.flat_map(only).next().unwrap().join("alloc/n");
+    let counts = roots.flat_map(only).find(|it| it.is_dir()).unwrap().join("alloc/n");
     let written = fs::read_to_string(counts).unwrap().lines().count();
     let (code, stdout, stderr) = finish(&sandbox, run);
     assert_eq!(code, Some(0), "{stderr}");
@@ -112,12 +112,15 @@ fn a_broken_connection_is_reported_as_a_loss() {
 }
 
 #[test]
-fn sigkill_of_the_command_removes_the_container() {
+fn sigkill_of_the_command_or_of_its_host_removes_the_container() {
     let (sandbox, image) = (Sandbox::new(), Image::new());
     let script = "trap exit TERM; echo ready; sleep 600 & wait";
-    let mut run = start(&sandbox, &job("docker", &image.name, script, ""));
-    run.0.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
-    run.0.kill().unwrap();
-    finish(&sandbox, run);
-    assert_eq!(containers(&image), "");
+    for victim in [|command| command, |command| process::children(command)[0]] {
+        let mut run = start(&sandbox, &job("docker", &image.name, script, ""));
+        run.0.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+        process::signal(victim(run.0.id()), Signal::KILL);
+        let (_, _, stderr) = finish(&sandbox, run);
+        assert_eq!(containers(&image), "", "{stderr}");
+        assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0, "{stderr}");
+    }
 }

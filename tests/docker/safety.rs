@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::PathBuf;
 use std::sync::mpsc;
 
 use hostler::plugin::{Cancel, TaskContext};
 use rustix::fs::{CWD, FileType, Mode};
+use rustix::mount::{self, MountPropagationFlags, UnmountFlags};
 use serde_json::json;
 
 use crate::containers::inside;
@@ -73,6 +75,35 @@ fn a_source_that_is_replaced_after_its_check_is_not_followed() {
     assert!(task.config.shared_dir().join("missing/too/new").exists());
     let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
     assert!(!mounts.contains(task.config.alloc_dir.to_str().unwrap()), "{mounts}");
+}
+
+#[test]
+fn a_later_mount_propagates_to_a_bind_in_alloc_and_outlasts_the_task() {
+    let rig = Rig::new(json!({}));
+    let mount = json!({"type": "bind", "source": "../alloc/own", "target": "/own",
+        "bind_options": [{"propagation": "rslave"}]});
+    let mut task = rig.task(IDLE, json!({"mount": [mount]}));
+    let own = task.config.shared_dir().join("own");
+    fs::create_dir_all(own.join("later")).unwrap();
+    let later = rig.sandbox.write("volume/file", "later").with_file_name("");
+    mount::mount_bind(&own, &own).unwrap();
+    let _mounted = Mounted(own.clone());
+    mount::mount_change(&own, MountPropagationFlags::PRIVATE).unwrap();
+    mount::mount_change(&own, MountPropagationFlags::SHARED).unwrap();
+    let handle = task.start(&rig.docker()).unwrap();
+    mount::mount_bind(later, own.join("later")).unwrap();
+    assert_eq!(inside(&handle, "cat /own/later/file"), "later");
+    handle.destroy(true).unwrap();
+    assert!(own.join("later/file").exists());
+}
+
+/// Dropping it detaches the mount.
+struct Mounted(PathBuf);
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = mount::unmount(&self.0, UnmountFlags::DETACH);
+    }
 }
 
 /// CVE-2026-6959.

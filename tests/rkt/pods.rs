@@ -84,7 +84,11 @@ fn it_has_its_user_arguments_and_environment() {
         output(&rkt, &mut task),
         "1234\n4321\na b|--|--exec=x|$HOME| s3,c=r#t |a\nb\r|70000|0|end\n"
     );
-    assert!(!rkt.calls("prepare")[0].contains("s3,c"), "a secret is on a command line");
+    let lines = rkt.calls("prepare").concat();
+    for variable in ["SECRET=", "LINES2=", "LONG="] {
+        assert!(!lines.contains(variable), "{variable} is on a command line");
+    }
+    assert_eq!(rkt.pods().len(), 1);
 }
 
 #[test]

@@ -64,10 +64,11 @@ impl Rkt {
         let sandbox = Sandbox::new();
         let (store, calls) = (sandbox.dir("store"), sandbox.write("calls", ""));
         let _store = (rkt != STAND_IN).then(|| Store::mount(store.clone()));
-        let fail = sandbox.path("fail");
+        let (fail, before_run) = (sandbox.path("fail"), sandbox.path("before-run"));
         let script = format!(
             r#"printf '%s\0' "$*" >>{calls:?}
             if [ -e {fail:?} ] && [ "$1" = "$(cat {fail:?})" ]; then echo "$1: broken" >&2; exit 254; fi
+            case " $* " in *" run-prepared "*) [ ! -e {before_run:?} ] || . {before_run:?} ;; esac
             exec {rkt:?} --dir={store:?} "$@""#
         );
         let path = sandbox.script("rkt", &script);
@@ -76,7 +77,7 @@ impl Rkt {
     }
 
     /// A `config` block that runs `script`, with the keys of `more`.
-    fn block(&self, script: &str, more: &Value) -> Value {
+    pub fn block(&self, script: &str, more: &Value) -> Value {
         let mut block = json!({"image": self.image, "command": "/bin/sh", "args": ["-c", script]});
         block["insecure_options"] = json!(["image"]);
         block.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());

@@ -35,13 +35,33 @@ fn a_pod_cannot_change_the_logs() {
 }
 
 #[test]
-fn the_password_in_an_images_url_is_in_no_error() {
-    // The stand-in takes the URL for a file, and quotes it.
+fn a_source_that_is_replaced_after_its_check_is_not_followed() {
+    let rkt = Rkt::new();
+    let mut task = rkt.task("", json!({}));
+    let (own, outside) = (task.config.shared_dir().join("own"), rkt.sandbox.dir("outside"));
+    fs::create_dir(&own).unwrap();
+    fs::write(own.join("file"), "own\n").unwrap();
+    fs::write(outside.join("file"), "outside\n").unwrap();
+    let replace = format!("mv {own:?} {own:?}.moved && ln -s {outside:?} {own:?}");
+    rkt.sandbox.write("before-run", replace);
+    let volumes = json!({"volumes": [format!("{}:/data", own.display())]});
+    task.configure(&*rkt.hosted.driver, &rkt.block("cat /data/file", &volumes)).unwrap();
+    let handle = task.start(&rkt.hosted.driver).unwrap();
+    assert!(wait(&handle).is_success(), "{}", task.stderr());
+    handle.destroy(false).unwrap();
+    task.expect_closed();
+    assert_eq!((&*task.stdout(), own.is_symlink()), ("own\n", true));
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    assert!(!mounts.contains(task.config.alloc_dir.to_str().unwrap()), "{mounts}");
+}
+
+#[test]
+fn the_password_in_an_images_url_reaches_no_command_line_and_no_error() {
     let rkt = Rkt::stand_in();
     let mut task = rkt.task(IDLE, json!({"image": "https://me:hunter2@hostler.invalid/a.aci"}));
-    let error = task.start(&rkt.hosted.driver).err().unwrap();
-    assert!(error.message().contains("hostler.invalid/a.aci") && error.is_recoverable(), "{error}");
-    assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+    let error = format!("{:?}", task.start(&rkt.hosted.driver).err().unwrap());
+    assert!(error.contains("hostler.invalid/a.aci") && error.contains("auth.d"), "{error}");
+    assert!(!error.contains("hunter2") && rkt.calls("fetch").is_empty(), "{error}");
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::images::PulledImage;
 use super::logs::Logs;
 use super::shared::Shared;
 use super::stats::Meter;
+use crate::builtin::runtime::Pins;
 use crate::model::{
     ExecResult, ExitResult, StoredHandle, TaskNetwork, TaskState, TaskStats, TaskStatus,
     TaskUpdate, printable,
@@ -217,7 +218,7 @@ impl TaskHandle for Handle {
             engine.remove(self.id()).map_err(|error| self.failed("remove", error))?;
         }
         self.logs.end();
-        super::pinned::unpin_sources(&self.stored.config)?;
+        Pins::remove(&self.stored.config)?;
         self.shared.forget(self.id());
         Ok(())
     }

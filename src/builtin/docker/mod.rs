@@ -16,7 +16,6 @@ mod janitor;
 mod launch;
 mod logs;
 mod options;
-mod pinned;
 mod recovery;
 mod sandbox;
 mod settings;
@@ -41,6 +40,7 @@ use options::Options;
 use settings::Settings;
 use shared::Shared;
 
+use crate::builtin::runtime::Pins;
 use crate::model::{
     Capabilities, CreatedResources, DriverFingerprint, FsIsolation, NetworkIsolation, NetworkMode,
     StoredHandle, TaskConfig, TaskNetwork,
@@ -246,8 +246,8 @@ impl Driver for Docker {
         }
         let attempts = [options.container_exists_attempts, self.settings.container_exists_attempts];
         let (name, mut body) = (plan.name.clone(), plan.prepare()?);
-        let unpin = |_: &PluginError| drop(pinned::unpin_sources(task));
-        pinned::pin_sources(task, &mut body["HostConfig"]).inspect_err(unpin)?;
+        let unpin = |_: &PluginError| drop(Pins::remove(task));
+        container::pin_sources(task, &mut body["HostConfig"]).inspect_err(unpin)?;
         // These two ask for no log, and for a container that never waits for its log.
         let logging = &body["HostConfig"]["LogConfig"];
         let may_attach = logging["Type"] != "none" && logging["Config"]["mode"] != "non-blocking";

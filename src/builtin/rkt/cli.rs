@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::builtin::runtime::{Call, Tool, version_after};
 use crate::model::{TaskConfig, shorten};
@@ -47,10 +48,14 @@ pub(super) struct Versions {
     pub(super) appc: String,
 }
 
-/// The arguments of `rkt prepare`, and its standard input.
+/// What `rkt prepare` is given.
 pub(super) struct Preparation {
+    /// The command, with the options that may stand beside a pod's manifest.
+    pub(super) command: Vec<String>,
     pub(super) args: Vec<String>,
     pub(super) env_file: String,
+    /// The variables that no line of `env_file` can hold.
+    pub(super) manifest_env: BTreeMap<String, String>,
 }
 
 /// What `rkt status` says of a pod.
@@ -158,21 +163,39 @@ impl Cli {
         }
     }
 
+    /// For `manifest_env`, rkt first prepares a draft, whose manifest then gets those variables.
     pub(super) fn prepare(
         &self,
         pod: &Preparation,
         task: &TaskConfig,
         cancel: &Cancel,
     ) -> Result<Uuid, PluginError> {
-        let (dir, stdin) = (&task.task_dir(), pod.env_file.as_bytes());
-        let call = Call {
-            dir,
-            stdin,
-            timeout: IMAGE_TIMEOUT,
-            cancel: cancel.clone(),
-            ..Call::new("rkt prepare")
+        let dir = &task.task_dir();
+        let prepare = |args: &[String], stdin: &str| {
+            let call = Call {
+                dir,
+                stdin: stdin.as_bytes(),
+                timeout: IMAGE_TIMEOUT,
+                cancel: cancel.clone(),
+                ..Call::new("rkt prepare")
+            };
+            Uuid::try_from(last_line(&self.0.run(&[&pod.command, args].concat(), &call)?))
         };
-        last_line(&self.0.run(&pod.args, &call)?).try_into()
+        let draft = prepare(&pod.args, &pod.env_file)?;
+        if pod.manifest_env.is_empty() {
+            return Ok(draft);
+        }
+        let manifest = self.manifest(&draft);
+        self.remove_pod(&draft)?;
+        let manifest = with_variables(manifest?, &pod.manifest_env)?;
+        prepare(&["--pod-manifest=/dev/stdin".into()], &manifest.to_string())
+    }
+
+    fn manifest(&self, pod: &Uuid) -> Result<Value, PluginError> {
+        // The text is not quoted, since it holds the task's variables.
+        serde_json::from_str(&self.run(&["cat-manifest", &pod.0])?).map_err(|cause| {
+            PluginError::other(format!("the manifest of pod {pod} is not JSON")).caused_by(cause)
+        })
     }
 
     /// Turns the names of ports in the pod's manifest into their numbers. `rkt prepare` has
@@ -185,7 +208,7 @@ impl Cli {
         if names.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let manifest: serde_json::Value = json(&self.run(&["cat-manifest", &pod.0])?)?;
+        let manifest = self.manifest(pod)?;
         let ports = manifest["apps"][0]["app"]["ports"].as_array().into_iter().flatten();
         let ports: BTreeMap<&str, u16> = ports
             .filter_map(|port| {
@@ -288,6 +311,23 @@ impl Status {
             address: addresses.find(|address| !address.is_loopback() && !address.is_unspecified()),
         }
     }
+}
+
+/// A pod's manifest, whose app has `variables` in place of any with their names.
+fn with_variables(
+    mut manifest: Value,
+    variables: &BTreeMap<String, String>,
+) -> Result<Value, PluginError> {
+    let app = manifest.pointer_mut("/apps/0/app").and_then(Value::as_object_mut);
+    let app = app.ok_or_else(|| PluginError::other("rkt has prepared a pod with no app"))?;
+    let others = app.get("environment").and_then(Value::as_array).into_iter().flatten();
+    let others =
+        others.filter(|it| it["name"].as_str().is_none_or(|it| !variables.contains_key(it)));
+    let added =
+        variables.iter().map(|(name, value)| serde_json::json!({"name": name, "value": value}));
+    let all = others.cloned().chain(added).collect();
+    app.insert("environment".into(), all);
+    Ok(manifest)
 }
 
 fn last_line(text: &str) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cli::{OWNER_ANNOTATION, Preparation, Uuid};
 use super::settings::{Settings, bind, check_mount};
-use crate::builtin::runtime::{TaskDirs, host_port};
+use crate::builtin::runtime::{Pins, TaskDirs, host_port};
 use crate::model::TaskConfig;
 use crate::plugin::PluginError;
 
@@ -38,10 +38,12 @@ pub(super) fn prepare(
     task: &TaskConfig,
     settings: &Settings,
     owner: &str,
+    mut pins: Pins,
 ) -> Result<Preparation, PluginError> {
-    let mut args = begin(settings, "prepare");
-    args.push("--quiet".into());
-    args.extend(settings.no_overlay.then(|| "--no-overlay=true".into()));
+    let mut command = begin(settings, "prepare");
+    command.push("--quiet".into());
+    command.extend(settings.no_overlay.then(|| "--no-overlay=true".into()));
+    let mut args = Vec::new();
 
     let dirs = TaskDirs::of(task)?;
     let mut mounts = Vec::new();
@@ -56,7 +58,7 @@ pub(super) fn prepare(
     mounts.iter().try_for_each(check_mount)?;
     mounts.extend(settings.mounts(task)?);
     for (number, mount) in mounts.iter().enumerate() {
-        let (source, read_only) = (&mount.host_path, mount.read_only);
+        let (source, read_only) = (pins.pin(&mount.host_path, false)?, mount.read_only);
         args.push(format!(
             "--volume=hostler-{number},kind=host,source={source},readOnly={read_only}"
         ));
@@ -66,13 +68,13 @@ pub(super) fn prepare(
         args.push(format!("--port={name}:{}", host_port(task, &label)?));
     }
 
-    // Any user can read a command line, so a variable goes there only if no line can hold it.
-    let mut env_file = String::new();
+    // Any user can read a command line, so no variable goes there.
+    let (mut env_file, mut manifest_env) = (String::new(), BTreeMap::new());
     args.push("--set-env-file=/dev/stdin".into());
     for (name, value) in task.device_env.iter().chain(&task.env).collect::<BTreeMap<_, _>>() {
         let line = format!("{name}={value}");
         if line.contains(['\n', '\r']) || line.len() > MAX_ENV_LINE {
-            args.push(format!("--set-env={line}"));
+            manifest_env.insert(name.clone(), value.clone());
         } else {
             env_file.extend([&line, "\n"]);
         }
@@ -97,7 +99,7 @@ pub(super) fn prepare(
         args.push("--".into());
         args.extend(settings.args.iter().cloned());
     }
-    Ok(Preparation { args, env_file })
+    Ok(Preparation { command, args, env_file, manifest_env })
 }
 
 pub(super) fn run_prepared(task: &TaskConfig, settings: &Settings, uuid: &Uuid) -> Vec<String> {

@@ -16,6 +16,7 @@ use self::images::Images;
 use self::pod::{Pod, PodRecord};
 use self::settings::Settings;
 use super::process::{Program, Supervisor};
+use super::runtime::Pins;
 use crate::model::{
     Capabilities, CreatedResources, DriverFingerprint, FsIsolation, StoredHandle, TaskConfig,
     TaskNetwork,
@@ -167,13 +168,13 @@ impl Driver for Rkt {
         if let Some(trust) = command::trust(&settings) {
             cli.download("rkt trust", &trust, task, cancel)?;
         }
-        context.emit(format!("Fetching image {}", settings.shown_image()));
+        context.emit(format!("Fetching image {}", settings.image));
         let fetch = || {
             let fetched = cli.fetch(&command::fetch(&settings), task, cancel);
             if fetched.is_err() && !cancel.is_cancelled() && settings.has_default_checks() {
                 context.emit(UNSIGNED_IMAGE_HELP);
             }
-            fetched.map_err(|it| settings.redact(it))
+            fetched
         };
         if let Some(id) = self.images.acquire(&cli, &owner(task), &settings.image, fetch, cancel)? {
             created.add(IMAGE, id);
@@ -187,11 +188,14 @@ impl Driver for Rkt {
         if settings.ignores_port_map() {
             context.emit("port_map has no effect on the host's network");
         }
-        let preparation = command::prepare(task, &settings, &owner(task))?;
-        let uuid = cli.prepare(&preparation, task, cancel).map_err(|it| settings.redact(it))?;
-        let started = self.run(&cli, task, &settings, &uuid, cancel);
-        // Should this fail too, cleanup finds the pod by its mark.
-        started.inspect_err(|_| drop(cli.remove_pod(&uuid)))
+        let start = || {
+            let pod = command::prepare(task, &settings, &owner(task), Pins::new(task)?)?;
+            let uuid = cli.prepare(&pod, task, cancel)?;
+            let started = self.run(&cli, task, &settings, &uuid, cancel);
+            // Should this fail too, cleanup finds the pod by its mark.
+            started.inspect_err(|_| drop(cli.remove_pod(&uuid)))
+        };
+        start().inspect_err(|_| drop(Pins::remove(task)))
     }
 
     fn open(&self, stored: &StoredHandle) -> Result<Arc<dyn TaskHandle>, PluginError> {
@@ -246,6 +250,7 @@ impl Driver for Rkt {
             cli.remove_pods_of(&owner).map_err(PluginError::recoverable)?;
             created.remove(PODS, &owner);
         }
+        Pins::remove(task)?;
         self.images.release(&owner(task));
         for id in created.ids(IMAGE).to_vec() {
             self.images.remove_if_unused(&cli, &id).map_err(PluginError::recoverable)?;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::cli::{Cli, Status, Uuid};
 use crate::builtin::process::ProcessHandle;
+use crate::builtin::runtime::Pins;
 use crate::model::{
     ExecResult, ExitResult, StoredHandle, TaskNetwork, TaskStats, TaskStatus, printable,
 };
@@ -149,7 +150,8 @@ impl TaskHandle for Pod {
 
     fn destroy(&self, force: bool) -> Result<(), PluginError> {
         self.process.destroy(force)?;
-        self.cli.remove_pod(&self.notes.uuid).map_err(PluginError::recoverable)
+        self.cli.remove_pod(&self.notes.uuid).map_err(PluginError::recoverable)?;
+        Ok(Pins::remove(&self.stored().config)?)
     }
 
     fn inspect(&self) -> Result<TaskStatus, PluginError> {

@@ -72,6 +72,13 @@ impl Settings {
                 "image {image:?} is not an image: give a name, a URL or a path"
             ));
         }
+        // Any user could read it on rkt's command line.
+        let shown = without_login(image);
+        if image.contains("://") && shown != *image {
+            return invalid(format!(
+                "image {shown:?} is written with a login: put that in a file of rkt's auth.d"
+            ));
+        }
         // rkt drops an empty argument, and reads what follows `---` as its own options.
         if let Some(arg) = self.args.iter().find(|arg| matches!(arg.as_str(), "" | "---")) {
             return invalid(format!(
@@ -128,8 +135,11 @@ impl Settings {
         let mut all =
             self.volumes.iter().map(|text| volume(text)).collect::<Result<Vec<_>, _>>()?;
         all.iter().try_for_each(check_mount)?;
-        for volume in &all {
-            Location::of(task, "volumes", Path::new(&volume.host_path))?;
+        for volume in &mut all {
+            let source = Location::of(task, "volumes", Path::new(&volume.host_path))?;
+            if let Location::Allocation(resolved) = source {
+                volume.host_path = resolved.to_string_lossy().into_owned();
+            }
         }
         all.extend(task.mounts.iter().cloned());
         all.extend(
@@ -152,24 +162,6 @@ impl Settings {
 
     pub(super) fn ignores_port_map(&self) -> bool {
         self.forwarded_ports() != merged(&self.port_map)
-    }
-
-    /// The image, without the password that a URL may hold.
-    pub(super) fn shown_image(&self) -> String {
-        if self.image.contains("://") { without_login(&self.image) } else { self.image.clone() }
-    }
-
-    /// rkt quotes the image's URL in its errors.
-    pub(super) fn redact(&self, error: PluginError) -> PluginError {
-        let shown = self.shown_image();
-        let login = self.image.split_once("://").filter(|_| shown != self.image);
-        let Some((_, rest)) = login else { return error };
-        let login = &rest[..self.image.len() - shown.len()];
-        let mut redacted = PluginError::new(error.kind(), error.message().replace(login, ""));
-        if let Some(code) = crate::sys::isolation::transient::code_of(&error) {
-            redacted = redacted.caused_by(std::io::Error::from_raw_os_error(code));
-        }
-        if error.is_recoverable() { redacted.recoverable() } else { redacted }
     }
 }
 

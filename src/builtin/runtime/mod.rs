@@ -1,9 +1,13 @@
 //! What the drivers share that work through a program of the host, such as `java` or `rkt`.
 
 mod paths;
+#[cfg(any(feature = "docker", feature = "rkt"))]
+mod pins;
 mod ports;
 
 pub(super) use paths::{Location, TaskDirs, clean};
+#[cfg(any(feature = "docker", feature = "rkt"))]
+pub(super) use pins::Pins;
 pub(super) use ports::{host_port, merged};
 
 pub(super) use crate::model::glob;

@@ -25,7 +25,7 @@ pub(super) use identity::{
     task_name,
 };
 pub(super) use limits::{limits, shared_cpuset};
-pub(super) use mounts::archive_path;
+pub(super) use mounts::{archive_path, pin_sources};
 pub(super) use network::{SANDBOX_HOSTNAME_KEY, SANDBOX_KEY};
 use plan::refuse;
 pub(super) use plan::{Plan, Request};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::super::options::{Device, Mount};
 use super::plan::{Plan, Request, refuse};
-use crate::builtin::runtime::{Location, TaskDirs, clean};
+use crate::builtin::runtime::{Location, Pins, TaskDirs, clean};
 use crate::model::TaskConfig;
 use crate::plugin::PluginError;
 
@@ -197,4 +197,24 @@ fn device(on_host: &str, inside: &str, permissions: &str) -> Result<Value, Plugi
         "PathInContainer": if inside.is_empty() { on_host } else { inside },
         "CgroupPermissions": if permissions.is_empty() { "rwm" } else { permissions },
     }))
+}
+
+/// Gives each bind in `host`, the `HostConfig` of a request, a source that no task can replace.
+pub(in super::super) fn pin_sources(
+    task: &TaskConfig,
+    host: &mut Value,
+) -> Result<(), PluginError> {
+    let mut pins = Pins::new(task)?;
+    for bind in host.get_mut("Binds").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some((source, rest)) = bind.as_str().and_then(|it| it.split_once(':')) {
+            // The engine would make this kind of source, if it is missing.
+            *bind = format!("{}:{rest}", pins.pin(source, true)?).into();
+        }
+    }
+    for mount in host.get_mut("Mounts").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(source) = mount["Source"].as_str().filter(|_| mount["Type"] == "bind") {
+            mount["Source"] = pins.pin(source, false)?.into();
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 
 use super::super::engine::{Container, Engine, PROBE_TIMEOUT, RETRY_PAUSE, Stream, read_frame};
 use super::position::Position;
@@ -36,36 +36,28 @@ type Frame = (Stream, Vec<u8>);
 pub(super) fn copy_until_broken(
     engine: Engine,
     container: String,
-    mut fifos: [&File; 2],
+    fifos: [&File; 2],
     position: &mut Position,
     position_file: &File,
     may_start: impl FnOnce(),
 ) -> bool {
-    let ((queue, frames), (written, dequeued)) = (unbounded::<Frame>(), unbounded());
     let ((attaching, attached), (ending, ended)) = (bounded(1), bounded(1));
-    // With no thread, every channel is disconnected.
-    let _ = Thread::spawn("docker-attach", move || {
-        let mut reader = Reader { engine, container, dequeued, queued: 0 };
-        let read = reader
-            .run(|| attaching.send(()).map_err(io::Error::other), |frame| drop(queue.send(frame)));
-        let _ = ending.send(read.is_ok() && reader.has_ended());
-    });
+    let on_attach = move || attaching.send(()).map_err(io::Error::other);
+    let queue =
+        Queue::fill(engine, container, on_attach, move |is_whole| drop(ending.send(is_whole)));
     let is_attached = attached.recv_timeout(PROBE_TIMEOUT).is_ok();
     drop(attached);
     may_start();
-    if !is_attached {
-        return false;
-    }
-    for (stream, bytes) in frames {
-        if fifos[stream as usize].write_all(&bytes).is_err() {
+    let (Ok(queue), true) = (queue, is_attached) else { return false };
+    for (stream, bytes) in &queue.frames {
+        if queue.write(&bytes, fifos[stream as usize]).is_err() {
             return false;
         }
-        let _ = written.send(bytes.len() + FRAME_OVERHEAD);
         position.count_attached(stream, &bytes);
         // If this write fails, a restarted copier repeats lines.
         let _ = position.write(position_file);
     }
-    ended.recv() == Ok(true)
+    matches!(ended.recv(), Ok(Ok(true)))
 }
 
 /// Calls `attached` once the container may start, and returns when all its output is in the FIFOs.
@@ -80,31 +72,55 @@ pub(super) fn copy(
     attached: impl FnOnce() -> io::Result<()> + Send + 'static,
 ) -> io::Result<()> {
     let [stdout, stderr] = fifos.map(|path| untrusted::open_task_output(&path));
-    let mut fifos = [stdout?, stderr?];
+    let fifos = [stdout?, stderr?];
     fifos[0].try_lock()?;
-    let ((queue, frames), (written, dequeued)) = (unbounded::<Frame>(), unbounded());
     let (watched, mut position) = (position_file.try_clone()?, Position::attached());
     position.write(&position_file)?;
-    Thread::spawn("docker-attach", move || {
-        let mut reader = Reader { engine, container, dequeued, queued: 0 };
-        match reader.run(attached, |frame| drop(queue.send(frame))) {
-            Ok(()) if reader.has_ended() => {
-                position.done = true;
-                let _ = position.write(&position_file);
-            }
-            Ok(()) => {}
-            Err(error) => _ = write!(io::stderr(), "{error}"),
+    let queue = Queue::fill(engine, container, attached, move |is_whole| match is_whole {
+        Ok(true) => {
+            position.done = true;
+            let _ = position.write(&position_file);
         }
+        Ok(false) => {}
+        Err(error) => _ = write!(io::stderr(), "{error}"),
     })?;
     loop {
-        match frames.recv_timeout(RETRY_PAUSE) {
-            Ok((stream, bytes)) => {
-                fifos[stream as usize].write_all(&bytes)?;
-                let _ = written.send(bytes.len() + FRAME_OVERHEAD);
-            }
+        match queue.frames.recv_timeout(RETRY_PAUSE) {
+            Ok((stream, bytes)) => queue.write(&bytes, &fifos[stream as usize])?,
             Err(RecvTimeoutError::Timeout) if watched.metadata()?.nlink() > 0 => {}
             Err(_) => return Ok(()),
         }
+    }
+}
+
+/// The frames that have been read from the engine, and wait for the FIFOs.
+struct Queue {
+    frames: Receiver<Frame>,
+    written: Sender<usize>,
+}
+
+impl Queue {
+    /// Attaches, and reads on a thread. `on_end` is told whether the stream ended with the container.
+    fn fill(
+        engine: Engine,
+        container: String,
+        on_attach: impl FnOnce() -> io::Result<()> + Send + 'static,
+        on_end: impl FnOnce(io::Result<bool>) + Send + 'static,
+    ) -> io::Result<Self> {
+        let ((queue, frames), (written, dequeued)) = (unbounded(), unbounded());
+        Thread::spawn("docker-attach", move || {
+            let mut reader = Reader { engine, container, dequeued, queued: 0 };
+            let read = reader.run(on_attach, |frame| drop(queue.send(frame)));
+            on_end(read.map(|()| reader.has_ended()));
+        })?;
+        Ok(Self { frames, written })
+    }
+
+    /// Writes the bytes of a frame that was taken, which makes room for more.
+    fn write(&self, bytes: &[u8], mut fifo: &File) -> io::Result<()> {
+        fifo.write_all(bytes)?;
+        let _ = self.written.send(bytes.len() + FRAME_OVERHEAD);
+        Ok(())
     }
 }
 
