@@ -17,14 +17,18 @@ impl HostBuilder {
         let (node, jobs) = (host.first_batch().node, host.jobs());
         let mut failures = Vec::new();
         for root in roots {
-            let name = RuntimeDir::name(root.host_id.as_ref());
             // The plugins end first, so that none starts a task or writes to its directory.
-            let plugins = RuntimeDir::open(root.path.with_file_name(&name), &name)?.remove_all();
+            let plugins = remove_plugins(&root);
             let tasks = remove_abandoned(&jobs.0.manager.shared, &node, &root.path);
-            if let Err(error) = tasks.and(plugins.map_err(Into::into)) {
+            if let Err(error) = tasks.and(plugins) {
                 failures.push(format!("the killed run in {:?} is not removed: {error}", root.path));
             }
         }
         Ok(failures)
     }
+}
+
+fn remove_plugins(root: &AbandonedRoot) -> Result<(), Box<dyn std::error::Error>> {
+    let name = RuntimeDir::name(root.host_id.as_ref());
+    Ok(RuntimeDir::open(root.path.with_file_name(&name), &name)?.remove_all()?)
 }
