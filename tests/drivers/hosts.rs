@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use hostler::model::DriverHealth;
+use hostler::model::{DnsConfig, DriverHealth};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, UnshareFlags};
@@ -50,6 +50,9 @@ fn without_root_only_raw_exec_runs() {
         assert_eq!(raw.output(&mut task), "nobody\n");
         task.config.user = "daemon".into();
         assert!(raw.refusal(&mut task).contains("only root"));
+        let mut task = raw.task(shell("true"));
+        task.config.dns = Some(DnsConfig::default());
+        assert!(raw.refusal(&mut task).contains("run the host as root, or remove dns"));
 
         let exec = Builtin::exec();
         let report = exec.driver.fingerprint().unwrap();

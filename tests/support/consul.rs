@@ -132,7 +132,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// `stand_in` may answer a request itself, with JSON.
+    /// `stand_in` may answer a request itself, with JSON. A stale read seems to be 5 s behind the leader.
     pub fn new(
         consul: &Consul<'_>,
         stand_in: impl Fn(&str) -> Option<Value> + Send + Sync + 'static,
@@ -158,6 +158,8 @@ impl Proxy {
                 watched.read(&mut [0]).map(|_| upstream.shutdown(Shutdown::Both))
             });
             let reply = io::read_to_string(server)?.replace("\"1.7.3\"", "\"1.8.0\"");
+            let lag = if request.contains("&stale=") { 5000 } else { 0 };
+            let reply = reply.replace("Lastcontact: 0\r", &format!("Lastcontact: {lag}\r"));
             client.write_all(reply.as_bytes())?;
             client.shutdown(Shutdown::Both)
         });

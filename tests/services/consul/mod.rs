@@ -205,9 +205,28 @@ fn the_agent_file_tunes_queries_and_limits_their_attempts() {
     let alloc = submit(&rig, "web", &service_job("web", &reader));
     rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
     wait_until("a wait's end", || proxy.requests("&wait=200ms&stale=").len() >= 3);
+    assert_eq!(proxy.requests("colour?index=0 "), [""; 0]);
     consul.kill();
     event(&rig, "web", "no attempt is left");
     wait_until("the task's end", || work(&rig, "web")["Failed"] == true);
+}
+
+#[test]
+fn an_answer_older_than_max_stale_is_read_again_from_the_leader() {
+    let (rig, namespace) = (Rig::new(), Namespace::new());
+    let consul = Consul::start(&rig, &namespace, "");
+    let proxy = Proxy::new(&consul, |_| None);
+    rig.configure(&format!(
+        "{AGENT}\nconsul {{\n address = \"127.0.0.1:{}\"\n }}\n\
+         client {{\n template {{\n max_stale = \"1s\"\n }}\n }}",
+        proxy.port
+    ));
+    let _agent = hostler_in(&rig, &namespace, &[]);
+    consul.put("/v1/kv/colour", "blue");
+    let reader = sleeper("work", &template("{{ key `colour` }}", "local/x", ""));
+    let alloc = submit(&rig, "web", &service_job("web", &reader));
+    rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
+    assert_eq!(proxy.requests("colour?index=0 ").len(), 1);
 }
 
 #[test]
