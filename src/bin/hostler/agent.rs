@@ -67,6 +67,7 @@ pub fn run(args: Args, common: &Common) -> Outcome {
             Err(why) => return Err(Failure::failed(format!("cannot fork the agent: {why}"))),
         }
     }
+    enlarge_futex_table();
     // Before the host starts, so that a signal during the start waits in the channel.
     let (sender, signals) = unbounded();
     let (canceller, ended) = Cancel::new();
@@ -104,6 +105,20 @@ pub fn run(args: Args, common: &Common) -> Outcome {
         Ok(Ending::Detach) | Err(_) => host.detach(),
     }
     ending.map(|_| ExitCode::SUCCESS)
+}
+
+/// Since Linux 6.17, a process's waiting threads are in a hash table of 16 slots, or 4 for each core.
+/// Each allocation has threads, so the cost of waking one would grow with their number.
+///
+/// A fork resets the table, and the call is slow once there is a second thread.
+fn enlarge_futex_table() {
+    const PR_FUTEX_HASH: libc::c_int = 78;
+    const SET_SLOTS: libc::c_ulong = 1;
+    /// Each takes 64 bytes of the kernel's.
+    const SLOTS: libc::c_ulong = 4096;
+    const UNUSED: libc::c_ulong = 0;
+    // SAFETY: the call takes no pointer. An older kernel refuses it, and has a larger table.
+    unsafe { libc::prctl(PR_FUTEX_HASH, SET_SLOTS, SLOTS, UNUSED, UNUSED) };
 }
 
 /// What the agent's loop acts on.
@@ -272,6 +287,15 @@ mod tests {
     use std::{env, io, thread};
 
     /// The test runs itself again, to exit in a process of its own.
+    #[test]
+    fn the_futex_table_is_enlarged_where_a_process_has_its_own() {
+        // SAFETY: the call, which is PR_FUTEX_HASH_GET_SLOTS, takes no pointer.
+        let slots = || unsafe { libc::prctl(78, 2_usize, 0_usize, 0_usize, 0_usize) };
+        let expected = if slots() < 0 { -1 } else { 4096 };
+        super::enlarge_futex_table();
+        assert_eq!(slots(), expected);
+    }
+
     #[test]
     fn a_blocked_log_does_not_hold_up_the_exit() {
         const IS_CHILD: &str = "HOSTLER_TEST_BLOCKED_LOG";
