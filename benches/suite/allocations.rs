@@ -99,13 +99,16 @@ fn measure(cluster: &Cluster, node: &Agent, job: &Job, source: Source) -> Cost {
     });
     let megabytes = helpers.into_iter().chain([node.pid()]).map(usage::proportional_memory).sum();
 
+    let mut left = started_since(cluster, &before);
     let stop = Instant::now();
     match source {
         Source::Local => _ = process::run(node.command(&["job", "stop"]).arg(&job.id)),
         Source::Server => _ = cluster.send("DELETE", &format!("/v1/job/{}", job.id), &Value::Null),
     }
     cluster.wait_for("the tasks and their helpers to end", || {
-        started_since(cluster, &before).is_empty().then_some(())
+        // To list every process at each look would take a large share of the node's CPU time.
+        while left.pop_if(|pid| !process::alive(*pid)).is_some() {}
+        (left.is_empty() && started_since(cluster, &before).is_empty()).then_some(())
     });
     Cost { millis, megabytes, stop_millis: usage::millis(stop.elapsed()) }
 }
