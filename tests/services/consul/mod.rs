@@ -188,22 +188,33 @@ fn tasks_share_a_blocking_query_which_ends_with_the_last() {
     });
 }
 
+/// Renders a key through a proxy, on an agent with those keys in its `template` block.
+fn render_with(
+    rig: &Rig,
+    consul: &Consul<'_>,
+    namespace: &Namespace,
+    keys: &str,
+) -> (Agent, Proxy) {
+    let proxy = Proxy::new(consul, |_| None);
+    rig.configure(&format!(
+        "{AGENT}\nconsul {{\n address = \"127.0.0.1:{}\"\n }}\nclient {{\n template {{\n {keys}\n }}\n }}",
+        proxy.port
+    ));
+    let agent = hostler_in(rig, namespace, &[]);
+    consul.put("/v1/kv/colour", "blue");
+    let reader = sleeper("work", &template("{{ key `colour` }}", "local/x", ""));
+    let alloc = submit(rig, "web", &service_job("web", &reader));
+    rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
+    (agent, proxy)
+}
+
 #[test]
 fn the_agent_file_tunes_queries_and_limits_their_attempts() {
     let (rig, namespace) = (Rig::new(), Namespace::new());
     let mut consul = Consul::start(&rig, &namespace, "");
-    let proxy = Proxy::new(&consul, |_| None);
-    rig.configure(&format!(
-        "{AGENT}\nconsul {{\n address = \"127.0.0.1:{}\"\n }}\nclient {{\n template {{\n \
-         block_query_wait = \"200ms\"\n max_stale = \"1m\"\n \
-         consul_retry {{\n attempts = 20\n backoff = \"1ms\"\n max_backoff = \"2ms\"\n }}\n }}\n }}",
-        proxy.port
-    ));
-    let _agent = hostler_in(&rig, &namespace, &[]);
-    consul.put("/v1/kv/colour", "blue");
-    let reader = sleeper("work", &template("{{ key `colour` }}", "local/x", ""));
-    let alloc = submit(&rig, "web", &service_job("web", &reader));
-    rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
+    let keys = "block_query_wait = \"200ms\"\n max_stale = \"1m\"\n \
+                consul_retry {\n attempts = 20\n backoff = \"1ms\"\n max_backoff = \"2ms\"\n }";
+    let (_agent, proxy) = render_with(&rig, &consul, &namespace, keys);
     wait_until("a wait's end", || proxy.requests("&wait=200ms&stale=").len() >= 3);
     assert_eq!(proxy.requests("colour?index=0 "), [""; 0]);
     consul.kill();
@@ -215,17 +226,7 @@ fn the_agent_file_tunes_queries_and_limits_their_attempts() {
 fn an_answer_older_than_max_stale_is_read_again_from_the_leader() {
     let (rig, namespace) = (Rig::new(), Namespace::new());
     let consul = Consul::start(&rig, &namespace, "");
-    let proxy = Proxy::new(&consul, |_| None);
-    rig.configure(&format!(
-        "{AGENT}\nconsul {{\n address = \"127.0.0.1:{}\"\n }}\n\
-         client {{\n template {{\n max_stale = \"1s\"\n }}\n }}",
-        proxy.port
-    ));
-    let _agent = hostler_in(&rig, &namespace, &[]);
-    consul.put("/v1/kv/colour", "blue");
-    let reader = sleeper("work", &template("{{ key `colour` }}", "local/x", ""));
-    let alloc = submit(&rig, "web", &service_job("web", &reader));
-    rendered(alloc["Dir"].as_str().unwrap(), "work/local/x", "blue");
+    let (_agent, proxy) = render_with(&rig, &consul, &namespace, "max_stale = \"1s\"");
     assert_eq!(proxy.requests("colour?index=0 ").len(), 1);
 }
 
