@@ -286,7 +286,6 @@ mod tests {
     use std::time::Duration;
     use std::{env, io, thread};
 
-    /// The test runs itself again, to exit in a process of its own.
     #[test]
     fn the_futex_table_is_enlarged_where_a_process_has_its_own() {
         // SAFETY: the call, which is PR_FUTEX_HASH_GET_SLOTS, takes no pointer.
@@ -296,6 +295,7 @@ mod tests {
         assert_eq!(slots(), expected);
     }
 
+    /// The test runs itself again, to exit in a process of its own.
     #[test]
     fn a_blocked_log_does_not_hold_up_the_exit() {
         const IS_CHILD: &str = "HOSTLER_TEST_BLOCKED_LOG";
